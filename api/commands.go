@@ -1,0 +1,106 @@
+package api
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// InitConfiguration holds what only the first control-plane node needs.
+type InitConfiguration struct {
+	TypeMeta         `json:",inline"`
+	BootstrapTokens  []BootstrapToken `json:"bootstrapTokens,omitempty"`
+	DryRun           bool             `json:"dryRun,omitempty"`
+	NodeRegistration NodeRegistration `json:"nodeRegistration,omitzero"`
+	LocalAPIEndpoint APIEndpoint      `json:"localAPIEndpoint,omitzero"`
+	CertificateKey   string           `json:"certificateKey,omitempty"`
+	SkipPhases       []string         `json:"skipPhases,omitempty"`
+	Patches          Patches          `json:"patches,omitzero"`
+	Timeouts         Timeouts         `json:"timeouts,omitzero"`
+}
+
+// JoinConfiguration describes a node that enters an existing cluster.
+type JoinConfiguration struct {
+	TypeMeta         `json:",inline"`
+	DryRun           bool              `json:"dryRun,omitempty"`
+	NodeRegistration NodeRegistration  `json:"nodeRegistration,omitzero"`
+	CACertPath       string            `json:"caCertPath,omitempty"`
+	Discovery        Discovery         `json:"discovery"`
+	ControlPlane     *JoinControlPlane `json:"controlPlane,omitempty"`
+	SkipPhases       []string          `json:"skipPhases,omitempty"`
+	Patches          Patches           `json:"patches,omitzero"`
+	Timeouts         Timeouts          `json:"timeouts,omitzero"`
+}
+
+// JoinControlPlane makes the joining node a control-plane node.
+type JoinControlPlane struct {
+	LocalAPIEndpoint APIEndpoint `json:"localAPIEndpoint,omitzero"`
+	CertificateKey   string      `json:"certificateKey,omitempty"`
+}
+
+// Discovery says how a joining node comes to trust the cluster, and the cluster the node.
+type Discovery struct {
+	BootstrapToken    *TokenDiscovery `json:"bootstrapToken,omitempty"`
+	File              *FileDiscovery  `json:"file,omitempty"`
+	TLSBootstrapToken string          `json:"tlsBootstrapToken,omitempty"`
+}
+
+// TokenDiscovery trusts the cluster-info that is signed with Token and whose CA is pinned.
+type TokenDiscovery struct {
+	Token                    string   `json:"token"`
+	APIServerEndpoint        string   `json:"apiServerEndpoint,omitempty"`
+	CACertHashes             []string `json:"caCertHashes,omitempty"`
+	UnsafeSkipCAVerification bool     `json:"unsafeSkipCAVerification,omitempty"`
+}
+
+// FileDiscovery trusts a kubeconfig at a path or an HTTPS URL.
+type FileDiscovery struct {
+	KubeConfigPath string `json:"kubeConfigPath"`
+}
+
+// ResetConfiguration holds the options of reset.
+type ResetConfiguration struct {
+	TypeMeta              `json:",inline"`
+	CleanupTmpDir         bool     `json:"cleanupTmpDir,omitempty"`
+	CertificatesDir       string   `json:"certificatesDir,omitempty"`
+	CRISocket             string   `json:"criSocket,omitempty"`
+	DryRun                bool     `json:"dryRun,omitempty"`
+	Force                 bool     `json:"force,omitempty"`
+	IgnorePreflightErrors []string `json:"ignorePreflightErrors,omitempty"`
+	SkipPhases            []string `json:"skipPhases,omitempty"`
+	UnmountFlags          []string `json:"unmountFlags,omitempty"`
+	Timeouts              Timeouts `json:"timeouts,omitzero"`
+}
+
+// NodeRegistration is how the kubelet presents this machine to the cluster.
+type NodeRegistration struct {
+	Name      string `json:"name,omitempty"`
+	CRISocket string `json:"criSocket,omitempty"`
+	// Taints is nil for the default of the node's role, and empty for no taint.
+	Taints                []corev1.Taint    `json:"taints,omitzero"`
+	KubeletExtraArgs      Args              `json:"kubeletExtraArgs,omitempty"`
+	IgnorePreflightErrors []string          `json:"ignorePreflightErrors,omitempty"`
+	ImagePullPolicy       corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
+	ImagePullSerial       *bool             `json:"imagePullSerial,omitempty"`
+}
+
+// APIEndpoint is where one node's API server listens.
+type APIEndpoint struct {
+	AdvertiseAddress string `json:"advertiseAddress,omitempty"`
+	BindPort         int32  `json:"bindPort,omitempty"`
+}
+
+// Patches names a directory of patches for the generated files.
+type Patches struct {
+	Directory string `json:"directory,omitempty"`
+}
+
+// Timeouts bound each kind of wait. None is nil once defaults are applied.
+type Timeouts struct {
+	ControlPlaneComponentHealthCheck *metav1.Duration `json:"controlPlaneComponentHealthCheck,omitempty"`
+	KubeletHealthCheck               *metav1.Duration `json:"kubeletHealthCheck,omitempty"`
+	KubernetesAPICall                *metav1.Duration `json:"kubernetesAPICall,omitempty"`
+	EtcdAPICall                      *metav1.Duration `json:"etcdAPICall,omitempty"`
+	TLSBootstrap                     *metav1.Duration `json:"tlsBootstrap,omitempty"`
+	Discovery                        *metav1.Duration `json:"discovery,omitempty"`
+	UpgradeManifests                 *metav1.Duration `json:"upgradeManifests,omitempty"`
+}

@@ -1,0 +1,63 @@
+package api
+
+import (
+	"encoding/json"
+	"fmt"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
+	"sigs.k8s.io/yaml"
+)
+
+// Document is a component's configuration as one JSON object. It is not decoded into a
+// struct and back, so fields that this build has never heard of stay intact.
+type Document []byte
+
+// ParseDocument reads one YAML or JSON object.
+func ParseDocument(text []byte) (Document, error) {
+	data, err := yaml.YAMLToJSON(text)
+	if err != nil {
+		return nil, err
+	}
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(data, &fields) != nil || fields == nil {
+		return nil, fmt.Errorf("expected a YAML mapping")
+	}
+	return data, nil
+}
+
+// With returns d with top's fields laid over it, as a JSON merge patch. Either may be nil.
+func (d Document) With(top Document) (Document, error) {
+	switch {
+	case top == nil:
+		return d, nil
+	case d == nil:
+		return top, nil
+	}
+	return jsonpatch.MergePatch(d, top)
+}
+
+// YAML renders the document with sorted keys.
+func (d Document) YAML() ([]byte, error) { return yaml.JSONToYAML(d) }
+
+// AsKubelet is a read-only typed view. Fields that are absent are zero, not defaulted.
+func (d Document) AsKubelet() (*kubelet.KubeletConfiguration, error) {
+	return decode[kubelet.KubeletConfiguration](d, KubeletKind)
+}
+
+// AsProxy is a read-only typed view. Fields that are absent are zero, not defaulted.
+func (d Document) AsProxy() (*kubeproxy.KubeProxyConfiguration, error) {
+	return decode[kubeproxy.KubeProxyConfiguration](d, ProxyKind)
+}
+
+func decode[T kubelet.KubeletConfiguration | kubeproxy.KubeProxyConfiguration](d Document, kind Kind) (*T, error) {
+	view := new(T)
+	if d == nil {
+		return view, nil
+	}
+	if err := json.Unmarshal(d, view); err != nil {
+		return nil, fmt.Errorf("reading the %s: %w", kind, err)
+	}
+	return view, nil
+}

@@ -1,0 +1,64 @@
+package api
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/api/release"
+)
+
+// ControlPlaneRole is both the label and the taint key of a control-plane node.
+const ControlPlaneRole = "node-role.kubernetes.io/control-plane"
+
+// Node is everything that decides one machine's files: valid, and with every default filled in.
+// Init builds it from its config; join and the later commands build it from the cluster.
+type Node struct {
+	Cluster      ClusterConfiguration
+	Release      release.Release
+	Registration NodeRegistration
+	ControlPlane bool
+	// Local is this node's API server. It is zero on a worker.
+	Local APIEndpoint
+	// Kubelet and Proxy are the cluster-wide documents as given, and may be nil.
+	Kubelet  Document
+	Proxy    Document
+	Patches  Patches
+	Timeouts Timeouts
+}
+
+// LocalEndpoint is where this node's own API server answers.
+func (n *Node) LocalEndpoint() Endpoint {
+	return Endpoint{Host: n.Local.AdvertiseAddress, Port: n.Local.BindPort}
+}
+
+// ClusterEndpoint is where other machines reach the API.
+func (n *Node) ClusterEndpoint() Endpoint {
+	endpoint, err := ParseEndpoint(n.Cluster.ControlPlaneEndpoint)
+	if err != nil {
+		return n.LocalEndpoint()
+	}
+	fill(&endpoint.Port, n.Local.BindPort)
+	fill(&endpoint.Port, DefaultBindPort)
+	return endpoint
+}
+
+// Taints are the taints with which the node registers.
+func (n *Node) Taints() []corev1.Taint {
+	if n.ControlPlane && n.Registration.Taints == nil {
+		return []corev1.Taint{{Key: ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}}
+	}
+	return n.Registration.Taints
+}
+
+// Gate reports whether one of kubeadm's feature gates is on.
+func (n *Node) Gate(gate release.Gate) bool { return n.Release.GateOn(gate, n.Cluster.FeatureGates) }
+
+// KeyAlgorithm is the algorithm of new keys. The older feature gate wins where it is set.
+func (c *ClusterConfiguration) KeyAlgorithm() KeyAlgorithm {
+	switch ecdsa, isSet := c.FeatureGates[string(release.PublicKeysECDSA)]; {
+	case ecdsa:
+		return ECDSAP256
+	case isSet:
+		return RSA2048
+	}
+	return c.EncryptionAlgorithm
+}

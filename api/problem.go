@@ -1,0 +1,113 @@
+package api
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Severity says what a Problem means for the command that met it.
+type Severity int
+
+const (
+	// Error stops every command.
+	Error Severity = iota
+	// Strict stops `config validate`, and is a warning elsewhere: an unknown field, for instance.
+	Strict
+	// Warning stops nothing.
+	Warning
+)
+
+// Field names a value of a document, by a path such as "apiServer.extraArgs[2].value".
+type Field struct {
+	Kind Kind
+	Path string
+}
+
+// Origin is where a value came from: a line of a file, or a flag.
+type Origin struct {
+	File string
+	Line int
+	// Flag is written with its dashes.
+	Flag string
+}
+
+// Origins records where each value came from. The empty path stands for the whole document.
+type Origins map[Field]Origin
+
+// Of returns the origin of a field, or of its nearest parent that has one.
+func (o Origins) Of(field Field) Origin {
+	for {
+		if origin, found := o[field]; found || field.Path == "" {
+			return origin
+		}
+		field.Path = field.Path[:max(strings.LastIndexAny(field.Path, ".["), 0)]
+	}
+}
+
+// Problem is one thing that is wrong with the input.
+type Problem struct {
+	Severity Severity
+	Field    Field
+	Origin   Origin
+	// Message says what is wrong and Fix what to do instead. Neither holds a secret.
+	Message string
+	Fix     string
+}
+
+func (p Problem) String() string {
+	var parts []string
+	switch {
+	case p.Origin.Flag != "":
+		parts = append(parts, p.Origin.Flag)
+	case p.Origin.Line > 0:
+		parts = append(parts, fmt.Sprintf("%s:%d", p.Origin.File, p.Origin.Line))
+	case p.Origin.File != "":
+		parts = append(parts, p.Origin.File)
+	}
+	if p.Field.Path != "" {
+		parts = append(parts, p.Field.Path)
+	}
+	text := strings.Join(append(parts, p.Message), ": ")
+	if p.Fix != "" {
+		text += "; " + p.Fix
+	}
+	return text
+}
+
+// Problems is everything that is wrong with the input. As an error it lists them all.
+type Problems []Problem
+
+func (p Problems) Error() string {
+	if len(p) == 1 {
+		return p[0].String()
+	}
+	text := fmt.Sprintf("the configuration has %d problems:", len(p))
+	for _, problem := range p {
+		text += "\n  " + problem.String()
+	}
+	return text
+}
+
+// Locate fills in the origin of each problem that has none.
+func (p Problems) Locate(origins Origins) Problems {
+	located := slices.Clone(p)
+	for i, problem := range located {
+		if problem.Origin == (Origin{}) {
+			located[i].Origin = origins.Of(problem.Field)
+		}
+	}
+	return located
+}
+
+// Split parts the problems that are at least as grave as limit from the rest.
+func (p Problems) Split(limit Severity) (fatal, warnings Problems) {
+	for _, problem := range p {
+		if problem.Severity <= limit {
+			fatal = append(fatal, problem)
+		} else {
+			warnings = append(warnings, problem)
+		}
+	}
+	return fatal, warnings
+}

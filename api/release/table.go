@@ -1,0 +1,196 @@
+package release
+
+import "math"
+
+// Facts hold for every patch of a minor.
+type Facts struct {
+	Gates map[Gate]GateState
+	// SchedulerServesLivez probes the scheduler at /livez and /readyz instead of /healthz.
+	SchedulerServesLivez bool
+	// SortsEnv orders a static pod's environment by name.
+	SortsEnv bool
+	// DNSCacheSkipsCluster keeps the cluster's own names out of CoreDNS's cache.
+	DNSCacheSkipsCluster bool
+	// NamedProbePorts declares the probed ports of static pods and CoreDNS, and probes them by name.
+	NamedProbePorts bool
+	// FlexVolumeMount gives the controller manager the host's flex volume plugins.
+	FlexVolumeMount bool
+	// KubeletRefusesCgroupV1 is the default of the kubelet's failCgroupV1.
+	KubeletRefusesCgroupV1 bool
+	// WantsRuntimeConfig warns about a runtime that cannot report its cgroup driver.
+	WantsRuntimeConfig bool
+	// IPVSDeprecated warns about kube-proxy's ipvs mode.
+	IPVSDeprecated bool
+	// ProxyMode is written when the config names no mode.
+	ProxyMode string
+	// Programs must be on a node's PATH.
+	Programs []string
+}
+
+type row struct {
+	minor, newestPatch uint
+	Facts
+	tags []tagsFrom
+	// These two hold the first patch with the behaviour.
+	overridesLastFrom, kubeletClientUngroupedFrom uint
+	// removedFlags are refused by this minor and by all later ones.
+	removedFlags map[Component][]string
+}
+
+type tagsFrom struct {
+	from uint
+	Tags
+}
+
+const never = math.MaxUint
+
+// table has one complete row for each minor, with no gaps.
+var table = []row{
+	{
+		minor: 31, newestPatch: 14,
+		overridesLastFrom: never, kubeletClientUngroupedFrom: never,
+		tags: []tagsFrom{
+			{0, Tags{Etcd: "3.5.15-0", CoreDNS: "v1.11.1", Pause: "3.10"}},
+			{1, Tags{Etcd: "3.5.15-0", CoreDNS: "v1.11.3", Pause: "3.10"}},
+			{14, Tags{Etcd: "3.5.24-0", CoreDNS: "v1.11.3", Pause: "3.10"}},
+		},
+		Facts: Facts{
+			Gates: map[Gate]GateState{
+				ControlPlaneKubeletLocalMode: Off, WaitForAllControlPlaneComponents: Off, EtcdLearnerMode: On,
+				PublicKeysECDSA: Off, RootlessControlPlane: Off,
+			},
+			FlexVolumeMount: true,
+			Programs:        []string{"conntrack", "ip", "iptables", "mount", "nsenter"},
+		},
+		removedFlags: map[Component][]string{
+			Kubelet:           {"keep-terminated-pod-volumes", "iptables-masquerade-bit", "iptables-drop-bit"},
+			ControllerManager: {"volume-host-cidr-denylist", "volume-host-allow-local-loopback"},
+		},
+	},
+	{
+		minor: 32, newestPatch: 13,
+		overridesLastFrom: 12, kubeletClientUngroupedFrom: never,
+		tags: []tagsFrom{
+			{0, Tags{Etcd: "3.5.16-0", CoreDNS: "v1.11.3", Pause: "3.10"}},
+			{10, Tags{Etcd: "3.5.24-0", CoreDNS: "v1.11.3", Pause: "3.10"}},
+		},
+		Facts: Facts{
+			Gates: map[Gate]GateState{
+				ControlPlaneKubeletLocalMode: Off, NodeLocalCRISocket: Off, WaitForAllControlPlaneComponents: Off,
+				EtcdLearnerMode: Locked, PublicKeysECDSA: Off, RootlessControlPlane: Off,
+			},
+			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			FlexVolumeMount: true,
+			Programs:        []string{"ip", "iptables", "mount", "nsenter"},
+		},
+		removedFlags: map[Component][]string{
+			Kubelet: {"runonce"},
+		},
+	},
+	{
+		minor: 33, newestPatch: 13,
+		overridesLastFrom: 8, kubeletClientUngroupedFrom: 12,
+		tags: []tagsFrom{
+			{0, Tags{Etcd: "3.5.21-0", CoreDNS: "v1.12.0", Pause: "3.10"}},
+			{6, Tags{Etcd: "3.5.24-0", CoreDNS: "v1.12.0", Pause: "3.10"}},
+		},
+		Facts: Facts{
+			Gates: map[Gate]GateState{
+				ControlPlaneKubeletLocalMode: On, NodeLocalCRISocket: Off, WaitForAllControlPlaneComponents: On,
+				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
+			},
+			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			FlexVolumeMount: true,
+			Programs:        []string{"cp", "losetup", "mount"},
+		},
+		removedFlags: map[Component][]string{
+			APIServer: {"cloud-provider", "cloud-config"},
+		},
+	},
+	{
+		minor: 34, newestPatch: 12,
+		overridesLastFrom: 4, kubeletClientUngroupedFrom: 8,
+		tags: []tagsFrom{
+			{0, Tags{Etcd: "3.6.4-0", CoreDNS: "v1.12.1", Pause: "3.10.1"}},
+			{2, Tags{Etcd: "3.6.5-0", CoreDNS: "v1.12.1", Pause: "3.10.1"}},
+		},
+		Facts: Facts{
+			Gates: map[Gate]GateState{
+				ControlPlaneKubeletLocalMode: On, NodeLocalCRISocket: On, WaitForAllControlPlaneComponents: Locked,
+				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
+			},
+			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			NamedProbePorts: true, FlexVolumeMount: true,
+			Programs: []string{"cp", "losetup", "mount"},
+		},
+		removedFlags: map[Component][]string{
+			Kubelet: {"register-schedulable", "cloud-config"},
+		},
+	},
+	{
+		minor: 35, newestPatch: 10,
+		overridesLastFrom: 1, kubeletClientUngroupedFrom: 5,
+		tags: []tagsFrom{
+			{0, Tags{Etcd: "3.6.6-0", CoreDNS: "v1.13.1", Pause: "3.10.1"}},
+		},
+		Facts: Facts{
+			Gates: map[Gate]GateState{
+				ControlPlaneKubeletLocalMode: Locked, NodeLocalCRISocket: On, WaitForAllControlPlaneComponents: Graduated,
+				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
+			},
+			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			NamedProbePorts: true, FlexVolumeMount: true,
+			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
+			Programs: []string{"cp", "losetup", "mount"},
+		},
+		removedFlags: map[Component][]string{
+			Kubelet: {"pod-infra-container-image"},
+		},
+	},
+	{
+		minor: 36, newestPatch: 6,
+		overridesLastFrom: 0, kubeletClientUngroupedFrom: 1,
+		tags: []tagsFrom{
+			{0, Tags{Etcd: "3.6.8-0", CoreDNS: "v1.14.2", Pause: "3.10.2"}},
+		},
+		Facts: Facts{
+			Gates: map[Gate]GateState{
+				ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Locked, WaitForAllControlPlaneComponents: Graduated,
+				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
+			},
+			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			NamedProbePorts:        true,
+			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
+			Programs: []string{"cp", "losetup", "mount"},
+		},
+	},
+	{
+		minor: 37, newestPatch: 3,
+		overridesLastFrom: 0, kubeletClientUngroupedFrom: 0,
+		tags: []tagsFrom{
+			{0, Tags{Etcd: "3.7.0-0", CoreDNS: "v1.14.6", Pause: "3.10.2"}},
+		},
+		Facts: Facts{
+			Gates: map[Gate]GateState{
+				ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Graduated, WaitForAllControlPlaneComponents: Graduated,
+				EtcdLearnerMode: Graduated, RootlessControlPlane: Off,
+			},
+			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			NamedProbePorts:        true,
+			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
+			ProxyMode: "iptables",
+			Programs:  []string{"cp", "losetup", "mount"},
+		},
+		removedFlags: map[Component][]string{
+			ControllerManager: {"concurrent-service-syncs"},
+			Kubelet: {
+				"application-metrics-count-limit", "boot-id-file", "container-hints", "containerd",
+				"containerd-namespace", "enable-load-reader", "event-storage-age-limit",
+				"event-storage-event-limit", "global-housekeeping-interval", "log-cadvisor-usage",
+				"machine-id-file", "storage-driver-user", "storage-driver-password", "storage-driver-host",
+				"storage-driver-db", "storage-driver-table", "storage-driver-secure",
+				"storage-driver-buffer-duration",
+			},
+		},
+	},
+}

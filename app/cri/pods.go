@@ -1,0 +1,153 @@
+package cri
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"slipway/api/release"
+	"slipway/app/host"
+)
+
+// Container is one run of a component.
+type Container struct {
+	ID, PodID string
+	Component release.Component
+	// Image is the reference that the manifest named, where the runtime keeps it.
+	Image           string
+	Running, Exited bool
+	Created         time.Time
+	Finished        time.Time
+	ExitCode        int32
+	// Reason and Message are the runtime's words on why it ended, such as OOMKilled.
+	Reason, Message string
+	LogPath         string
+}
+
+// Pod is a pod sandbox.
+type Pod struct {
+	ID, Name, Namespace string
+	Ready               bool
+	Created             time.Time
+}
+
+// StaticPods returns the sandboxes of a control-plane component, newest first.
+func (r *Runtime) StaticPods(ctx context.Context, component release.Component) ([]Pod, error) {
+	// The labels of the manifest can be patched away; the kubelet's own cannot.
+	return r.pods(ctx, func(sandbox *runtimeapi.PodSandbox) bool {
+		name := sandbox.GetMetadata().GetName()
+		prefix := string(component) + "-"
+		labelled, hasLabel := sandbox.GetLabels()["component"]
+		return sandbox.GetMetadata().GetNamespace() == "kube-system" &&
+			sandbox.GetAnnotations()["kubernetes.io/config.source"] == "file" &&
+			len(name) > len(prefix) && name[:len(prefix)] == prefix && (!hasLabel || labelled == string(component))
+	})
+}
+
+// Pods returns every sandbox, newest first.
+func (r *Runtime) Pods(ctx context.Context) ([]Pod, error) {
+	return r.pods(ctx, func(*runtimeapi.PodSandbox) bool { return true })
+}
+
+func (r *Runtime) pods(ctx context.Context, keep func(*runtimeapi.PodSandbox) bool) ([]Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	response, err := r.service.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
+	if err != nil {
+		return nil, r.failed(err)
+	}
+	var pods []Pod
+	for _, sandbox := range response.GetItems() {
+		if keep(sandbox) {
+			pods = append(pods, Pod{
+				ID:        sandbox.GetId(),
+				Name:      sandbox.GetMetadata().GetName(),
+				Namespace: sandbox.GetMetadata().GetNamespace(),
+				Ready:     sandbox.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY,
+				Created:   time.Unix(0, sandbox.GetCreatedAt()),
+			})
+		}
+	}
+	slices.SortFunc(pods, func(a, b Pod) int { return b.Created.Compare(a.Created) })
+	return pods, nil
+}
+
+// Containers returns the runs of a control-plane component that the runtime remembers, newest first.
+func (r *Runtime) Containers(ctx context.Context, component release.Component) ([]Container, error) {
+	pods, err := r.StaticPods(ctx, component)
+	if err != nil || len(pods) == 0 {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	filter := &runtimeapi.ContainerFilter{LabelSelector: map[string]string{"io.kubernetes.container.name": string(component)}}
+	response, err := r.service.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: filter})
+	if err != nil {
+		return nil, r.failed(err)
+	}
+	var containers []Container
+	for _, listed := range response.GetContainers() {
+		if !slices.ContainsFunc(pods, func(pod Pod) bool { return pod.ID == listed.GetPodSandboxId() }) {
+			continue
+		}
+		detail, err := r.service.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: listed.GetId()})
+		if status.Code(err) == codes.NotFound {
+			continue
+		}
+		if err != nil {
+			return nil, r.failed(err)
+		}
+		state := detail.GetStatus()
+		containers = append(containers, Container{
+			ID:        listed.GetId(),
+			PodID:     listed.GetPodSandboxId(),
+			Component: component,
+			Image:     cmp.Or(listed.GetImage().GetUserSpecifiedImage(), state.GetImage().GetImage()),
+			Running:   state.GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING,
+			Exited:    state.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED,
+			Created:   time.Unix(0, state.GetCreatedAt()),
+			Finished:  time.Unix(0, state.GetFinishedAt()),
+			ExitCode:  state.GetExitCode(),
+			Reason:    state.GetReason(),
+			Message:   state.GetMessage(),
+			LogPath:   state.GetLogPath(),
+		})
+	}
+	slices.SortFunc(containers, func(a, b Container) int { return b.Created.Compare(a.Created) })
+	return containers, nil
+}
+
+// Stop sends the container its stop signal, and kills it if it is still there after grace.
+func (r *Runtime) Stop(ctx context.Context, h *host.Host, container Container, grace time.Duration) error {
+	return h.Apply(ctx, host.Change{Verb: host.Stop, Target: string(container.Component)}, func() error {
+		ctx, cancel := context.WithTimeout(ctx, grace+callTimeout)
+		defer cancel()
+		_, err := r.service.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: container.ID, Timeout: int64(grace.Seconds())})
+		return ignoreGone(err)
+	})
+}
+
+// Remove kills whatever still runs in a sandbox, and removes it.
+func (r *Runtime) Remove(ctx context.Context, h *host.Host, pod Pod) error {
+	return h.Apply(ctx, host.Change{Verb: host.Remove, Target: "pod " + pod.Namespace + "/" + pod.Name}, func() error {
+		ctx, cancel := context.WithTimeout(ctx, 3*callTimeout)
+		defer cancel()
+		if _, err := r.service.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.ID}); ignoreGone(err) != nil {
+			return err
+		}
+		_, err := r.service.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.ID})
+		return ignoreGone(err)
+	})
+}
+
+func ignoreGone(err error) error {
+	if status.Code(err) == codes.NotFound {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,6 @@
+//go:build !killpoints
+
+package host
+
+// killPoint does nothing in a release build.
+func killPoint() {}

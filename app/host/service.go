@@ -1,0 +1,83 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrNoInitSystem means that the machine has neither systemd nor OpenRC.
+var ErrNoInitSystem = errors.New("found neither systemctl nor rc-service")
+
+// Service is the state of a system service. OpenRC reports only the first three fields.
+type Service struct {
+	Exists, Enabled, Running bool
+	// State is systemd's own word, such as "running", "auto-restart" or "failed".
+	State      string
+	ExitStatus int
+	// Started is when the newest main process began, or zero.
+	Started time.Time
+}
+
+// Service asks the init system about a service.
+func (h *Host) Service(ctx context.Context, name string) (Service, error) {
+	switch {
+	case h.HasProgram("systemctl"):
+		return h.systemdService(ctx, name)
+	case h.HasProgram("rc-service"):
+		_, existsErr := h.Output(ctx, "rc-service", "--exists", name)
+		_, statusErr := h.Output(ctx, "rc-service", name, "status")
+		return Service{Exists: existsErr == nil, Enabled: h.Exists("/etc/runlevels/default/" + name), Running: statusErr == nil}, nil
+	}
+	return Service{}, ErrNoInitSystem
+}
+
+// ControlService starts, stops or restarts a service.
+func (h *Host) ControlService(ctx context.Context, verb Verb, name string) error {
+	return h.Apply(ctx, Change{Verb: verb, Target: "the " + name}, func() error {
+		switch {
+		case h.HasProgram("systemctl"):
+			// A reload is slow, and only needed after a unit file has changed.
+			if stale, _ := h.Output(ctx, "systemctl", "show", "--property=NeedDaemonReload", name); strings.Contains(stale, "=yes") {
+				if _, err := h.Output(ctx, "systemctl", "daemon-reload"); err != nil {
+					return err
+				}
+			}
+			_, err := h.Output(ctx, "systemctl", string(verb), name)
+			return err
+		case h.HasProgram("rc-service"):
+			_, err := h.Output(ctx, "rc-service", name, string(verb))
+			return err
+		}
+		return ErrNoInitSystem
+	})
+}
+
+func (h *Host) systemdService(ctx context.Context, name string) (Service, error) {
+	output, err := h.Output(ctx, "systemctl", "show",
+		"--property=LoadState,UnitFileState,SubState,ExecMainStatus,ExecMainStartTimestampMonotonic", name)
+	if err != nil {
+		return Service{}, err
+	}
+	properties := map[string]string{}
+	for line := range strings.Lines(output) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		properties[key] = value
+	}
+	service := Service{
+		Exists:  properties["LoadState"] != "not-found",
+		Enabled: strings.HasPrefix(properties["UnitFileState"], "enabled"),
+		Running: properties["SubState"] == "running",
+		State:   properties["SubState"],
+	}
+	service.ExitStatus, _ = strconv.Atoi(properties["ExecMainStatus"])
+	var now unix.Timespec
+	if micros, _ := strconv.ParseInt(properties["ExecMainStartTimestampMonotonic"], 10, 64); micros > 0 && unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) == nil {
+		service.Started = time.Now().Add(time.Duration(micros)*time.Microsecond - time.Duration(now.Nano()))
+	}
+	return service, nil
+}

@@ -1,0 +1,128 @@
+// Package report is how slipway speaks: progress on standard output, warnings and
+// errors on standard error, and a live line on a terminal.
+package report
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+const (
+	// liveAfter keeps the live line from flickering during short waits.
+	liveAfter    = 500 * time.Millisecond
+	liveInterval = 100 * time.Millisecond
+	eraseLine    = "\r\x1b[K"
+)
+
+// Printer owns the two streams. It is safe for concurrent use.
+type Printer struct {
+	stdout, stderr io.Writer
+	// terminal is the descriptor of stderr, or -1 if no live line may be drawn.
+	terminal int
+	color    bool
+
+	mutex     sync.Mutex
+	verbosity int
+	waits     []*pending
+	drawn     bool
+}
+
+type pending struct {
+	what  string
+	since time.Time
+}
+
+// NewPrinter draws a live line only if stderr is a terminal, and honours NO_COLOR.
+func NewPrinter(stdout, stderr io.Writer) *Printer {
+	p := &Printer{stdout: stdout, stderr: stderr, terminal: -1}
+	if file, isFile := stderr.(*os.File); isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+		p.terminal = int(file.Fd())
+		p.color = os.Getenv("NO_COLOR") == ""
+	}
+	return p
+}
+
+// Discard returns a log that prints nothing.
+func Discard() *Log { return NewPrinter(io.Discard, io.Discard).Log("") }
+
+// SetVerbosity shows Debugf lines when level is above zero.
+func (p *Printer) SetVerbosity(level int) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.verbosity = level
+}
+
+// KeepStdoutClean sends progress to stderr, for commands whose stdout is read by programs.
+func (p *Printer) KeepStdoutClean() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.stdout = p.stderr
+}
+
+// emit needs the mutex.
+func (p *Printer) emit(l line) {
+	p.erase()
+	stream := p.stdout
+	if l.toStderr {
+		stream = p.stderr
+	}
+	// A closed pipe must not stop a change halfway.
+	_, _ = io.WriteString(stream, l.text)
+}
+
+func (p *Printer) erase() {
+	if p.drawn {
+		_, _ = io.WriteString(p.stderr, eraseLine)
+		p.drawn = false
+	}
+}
+
+func (p *Printer) paint(code, text string) string {
+	if !p.color {
+		return text
+	}
+	return "\x1b[" + code + "m" + text + "\x1b[0m"
+}
+
+func (p *Printer) await(what string) (done func()) {
+	if p.terminal < 0 {
+		return func() {}
+	}
+	wait := &pending{what: what, since: time.Now()}
+	p.mutex.Lock()
+	p.waits = append(p.waits, wait)
+	p.mutex.Unlock()
+	go func() {
+		for time.Sleep(liveAfter); p.draw(wait); {
+			time.Sleep(liveInterval)
+		}
+	}()
+	return func() {
+		p.mutex.Lock()
+		defer p.mutex.Unlock()
+		p.waits = slices.DeleteFunc(p.waits, func(other *pending) bool { return other == wait })
+		p.erase()
+	}
+}
+
+// draw shows wait if it is the oldest, and reports whether it is still pending.
+func (p *Printer) draw(wait *pending) bool {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	position := slices.Index(p.waits, wait)
+	if position == 0 {
+		text := fmt.Sprintf("%.0fs waiting for %s", time.Since(wait.since).Seconds(), wait.what)
+		if width, _, err := term.GetSize(p.terminal); err == nil && width > 1 && len(text) >= width {
+			text = text[:width-1]
+		}
+		_, _ = io.WriteString(p.stderr, eraseLine+p.paint("2", text))
+		p.drawn = true
+	}
+	return position >= 0
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"slipway/test/lab"
+)
+
+const (
+	demoTimeout = 8 * time.Minute
+	demoEpilog  = `
+The cluster is up. To use it:
+
+  sudo %[1]s on 1 kubectl get pods --all-namespaces
+  sudo %[1]s on 1 bash
+
+To take it down:
+
+  sudo make demo-down
+`
+)
+
+func demo(ctx context.Context, args []string) (err error) {
+	flags := flag.NewFlagSet("demo", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	tool := flags.String("tool", "slipway", "")
+	if flags.Parse(args) != nil || flags.NArg() > 0 || (*tool != "slipway" && *tool != "kubeadm") {
+		return errUsage
+	}
+	l, err := lab.Keep(ctx, os.Stderr)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.Close()) }()
+	ctx, cancel := context.WithTimeout(ctx, demoTimeout)
+	defer cancel()
+	if err := showCluster(ctx, l, *tool); err != nil {
+		return fmt.Errorf("%w\nThe hosts stay up for a look; `sudo make demo-down` takes them down", err)
+	}
+	fmt.Printf(demoEpilog, os.Args[0])
+	return nil
+}
+
+func showCluster(ctx context.Context, l *lab.Lab, tool string) error {
+	controlPlane, err := bootEquipped(ctx, l, 1, lab.NewestVersion())
+	if err != nil {
+		return err
+	}
+	worker, err := bootEquipped(ctx, l, 2, lab.NewestVersion())
+	if err != nil {
+		return err
+	}
+	initArgs := []string{tool, "init", "--pod-network-cidr", lab.PodSubnet}
+	if tool == "kubeadm" {
+		// Otherwise kubeadm asks the internet for the newest release.
+		initArgs = append(initArgs, "--kubernetes-version", lab.NewestVersion())
+	}
+	printed, err := show(ctx, controlPlane, initArgs...)
+	if err != nil {
+		return err
+	}
+	joinArgs, err := lab.JoinArgs(printed)
+	if err != nil {
+		return err
+	}
+	if _, err := show(ctx, worker, append([]string{tool}, joinArgs...)...); err != nil {
+		return err
+	}
+	for _, check := range [][]string{
+		{"kubectl", "wait", "--for=condition=Ready", "--timeout=3m", "node/node1", "node/node2"},
+		{"kubectl", "get", "nodes", "--output=wide"},
+		{"kubectl", "--namespace=kube-system", "rollout", "status", "--timeout=3m", "deployment/coredns"},
+	} {
+		if _, err := show(ctx, controlPlane, check...); err != nil {
+			return err
+		}
+	}
+	return showLookup(ctx, worker)
+}
+
+// showLookup retries, because the worker's kube-proxy may learn of CoreDNS a moment late.
+func showLookup(ctx context.Context, host *lab.Host) error {
+	args := []string{"dig", "+noall", "+answer", "+time=1", "+tries=1", "@10.96.0.10", "kubernetes.default.svc.cluster.local"}
+	announce(host, args)
+	for {
+		answer, err := host.Output(ctx, args...)
+		if strings.Contains(answer, "10.96.0.1") {
+			fmt.Print(answer)
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return errors.Join(errors.New("the DNS Service did not answer"), err)
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}
+
+// show runs a command in view of the user and returns its standard output.
+func show(ctx context.Context, host *lab.Host, args ...string) (string, error) {
+	announce(host, args)
+	var printed strings.Builder
+	process, err := host.Start(ctx, &lab.Command{Args: args, Stdout: io.MultiWriter(os.Stdout, &printed), Stderr: os.Stderr})
+	if err != nil {
+		return "", err
+	}
+	exit, err := process.Wait()
+	if err == nil && exit.Code != 0 {
+		err = fmt.Errorf("%s failed on %s with exit code %d", args[0], host.Name(), exit.Code)
+	}
+	return printed.String(), err
+}
+
+func announce(host *lab.Host, args []string) {
+	fmt.Printf("\n%s# %s\n", host.Name(), strings.Join(args, " "))
+}

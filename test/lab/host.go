@@ -1,0 +1,194 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const bootTimeout = time.Minute
+
+// Host is one machine of the lab. It may run many commands at once, but not
+// while it is being powered on or off.
+type Host struct{ record record }
+
+// Option changes how a host is made.
+type Option func(*spec)
+
+type spec struct {
+	version  string
+	ipv6Only bool
+}
+
+// WithVersion picks one of Versions for the host's kubelet, kubeadm and kubectl.
+func WithVersion(version string) Option { return func(s *spec) { s.version = version } }
+
+// IPv6Only leaves the host with no IPv4 address but loopback.
+func IPv6Only() Option { return func(s *spec) { s.ipv6Only = true } }
+
+// Boot makes a new host and returns once its containerd serves. Its kubelet is
+// enabled but not started.
+func (l *Lab) Boot(ctx context.Context, number int, options ...Option) (*Host, error) {
+	wanted := spec{version: NewestVersion()}
+	for _, apply := range options {
+		apply(&wanted)
+	}
+	if number < 1 || number > maxHosts {
+		return nil, fmt.Errorf("host number %d is not between 1 and %d", number, maxHosts)
+	}
+	if err := checkVersion(wanted.version); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(recordPath(number)); err == nil {
+		return nil, fmt.Errorf("node%d is already up", number)
+	}
+	host := &Host{record{
+		Number:   number,
+		IPv6Only: wanted.ipv6Only,
+		Layers:   []string{l.cache.Programs(), l.cache.RootFS()},
+		Disk:     filepath.Join(l.cache.Disks(), strconv.Itoa(number)),
+	}}
+	if err := l.commission(ctx, host, wanted.version); err != nil {
+		return nil, errors.Join(fmt.Errorf("boot %s: %w", host.Name(), err), host.Destroy())
+	}
+	return host, nil
+}
+
+func (l *Lab) commission(ctx context.Context, host *Host, version string) error {
+	if err := host.record.save(); err != nil {
+		return err
+	}
+	if err := host.createDisk(l.cache, version); err != nil {
+		return err
+	}
+	if err := host.PowerOn(ctx); err != nil {
+		return err
+	}
+	if err := host.SetVersion(version); err != nil {
+		return err
+	}
+	_, err := host.Output(ctx, "systemctl", "enable", "--no-reload", "kubelet")
+	return err
+}
+
+func checkVersion(version string) error {
+	if !slices.Contains(Versions(), version) {
+		return fmt.Errorf("the lab has no Kubernetes %q, only %s", version, strings.Join(Versions(), ", "))
+	}
+	return nil
+}
+
+// Name is the host name: node1 for host 1.
+func (h *Host) Name() string { return "node" + strconv.Itoa(h.record.Number) }
+
+// Running reports whether the host is powered on.
+func (h *Host) Running() bool {
+	// The namespace tells the host's init from a stranger that reuses its ID.
+	actual, err := os.Stat(fmt.Sprintf("/proc/%d/ns/net", h.record.InitPID))
+	if err != nil {
+		return false
+	}
+	expected, err := os.Stat(netnsPath(h.netns()))
+	return err == nil && os.SameFile(actual, expected)
+}
+
+// PowerOn boots a host that is off, from the disk that it had.
+func (h *Host) PowerOn(ctx context.Context) error {
+	if h.Running() {
+		return fmt.Errorf("%s is already running", h.Name())
+	}
+	cgroups, err := planCgroups(h.netns())
+	if err != nil {
+		return err
+	}
+	h.record.Cgroups = cgroups
+	if err := h.record.save(); err != nil {
+		return err
+	}
+	if err := errors.Join(createCgroups(cgroups), h.plugIn()); err != nil {
+		return err
+	}
+	exited, err := h.startInit()
+	if err != nil {
+		return err
+	}
+	if err := h.awaitBoot(ctx, exited); err != nil {
+		console, readErr := os.ReadFile(h.consolePath())
+		return errors.Join(fmt.Errorf("%w\n%s", err, console), readErr)
+	}
+	return nil
+}
+
+func (h *Host) consolePath() string { return filepath.Join(h.record.Disk, "console.log") }
+
+func (h *Host) startInit() (exited <-chan error, err error) {
+	console, err := os.Create(h.consolePath())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = console.Close() }()
+	cmd := helperCommand(bootHelper, recordPath(h.record.Number))
+	cmd.Stdout, cmd.Stderr = console, console
+	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC
+	if err := inNetns(h.netns(), cmd.Start); err != nil {
+		return nil, err
+	}
+	h.record.InitPID = cmd.Process.Pid
+	exit := make(chan error, 1)
+	go func() { exit <- cmd.Wait() }()
+	return exit, h.record.save()
+}
+
+func (h *Host) awaitBoot(ctx context.Context, exited <-chan error) error {
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	defer cancel()
+	for {
+		select {
+		case err := <-exited:
+			return errors.Join(errors.New("init exited"), err)
+		case <-ctx.Done():
+			return fmt.Errorf("containerd did not start: %w", ctx.Err())
+		case <-time.After(50 * time.Millisecond):
+		}
+		// Until init is systemd, its files may still be the machine's.
+		if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", h.record.InitPID)); string(name) != "systemd\n" {
+			continue
+		}
+		if _, err := h.Output(ctx, "systemctl", "is-active", "containerd"); err == nil {
+			return nil
+		}
+	}
+}
+
+// PowerOff kills all the host's processes at once and keeps its disk. The link
+// goes first, so peers hear nothing, not even that connections were closed.
+func (h *Host) PowerOff() error {
+	err := h.unplug()
+	if h.Running() {
+		err = errors.Join(err, kill(h.record.InitPID))
+	}
+	return errors.Join(err, removeCgroups(h.record.Cgroups), deleteNetns(h.netns()))
+}
+
+// Destroy powers the host off and deletes its disk, which frees its number.
+func (h *Host) Destroy() error {
+	if err := h.PowerOff(); err != nil {
+		return fmt.Errorf("destroy %s: %w", h.Name(), err)
+	}
+	return errors.Join(os.RemoveAll(h.record.Disk), os.RemoveAll(recordPath(h.record.Number)))
+}
+
+// kill accepts that the process may have ended by itself.
+func kill(pid int) error {
+	if err := syscall.Kill(pid, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
+		return os.NewSyscallError("kill", err)
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+package lab
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// record is all that another process needs to use or destroy a host. Each
+// resource is recorded before it is created, so a kill cannot orphan one.
+type record struct {
+	Number   int
+	IPv6Only bool
+	Layers   []string // the read-only layers of the root filesystem, top first
+	Disk     string
+	Cgroups  []string
+	InitPID  int
+}
+
+func recordPath(number int) string { return fmt.Sprintf("%s/%d.json", recordsDir, number) }
+
+func (r *record) save() error {
+	encoded, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return replaceFile(recordPath(r.Number), encoded, 0o644)
+}
+
+func loadHost(number int) (*Host, error) { return readRecord(recordPath(number)) }
+
+func loadHosts() ([]*Host, error) {
+	paths, err := filepath.Glob(recordsDir + "/*.json")
+	var hosts []*Host
+	for _, path := range paths {
+		host, readErr := readRecord(path)
+		if readErr != nil {
+			err = errors.Join(err, readErr)
+			continue
+		}
+		hosts = append(hosts, host)
+	}
+	return hosts, err
+}
+
+func readRecord(path string) (*Host, error) {
+	encoded, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	host := new(Host)
+	if err := json.Unmarshal(encoded, &host.record); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return host, nil
+}

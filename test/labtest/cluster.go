@@ -1,0 +1,123 @@
+package labtest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway/test/lab"
+)
+
+// clusterTimeout is generous because hosts share few cores.
+const clusterTimeout = 3 * time.Minute
+
+// RESTConfig turns a kubeconfig on the host into a config for this process, with
+// no rate limit. It keeps working after the host has gone.
+func (h *Host) RESTConfig(kubeconfig string) *rest.Config {
+	h.t.Helper()
+	flat := h.Must("kubectl", "--kubeconfig", kubeconfig, "config", "view", "--raw", "--flatten").Stdout
+	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(flat))
+	h.check(err)
+	server, err := url.Parse(config.Host)
+	h.check(err)
+	address := net.JoinHostPort(h.resolve(server.Hostname()).String(), cmp.Or(server.Port(), "443"))
+	config.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		return h.lab.Dial(ctx, network, address)
+	}
+	config.Proxy = http.ProxyURL(nil)
+	config.QPS = -1
+	return config
+}
+
+// resolve returns the address at which the lab reaches what the host calls name.
+func (h *Host) resolve(name string) netip.Addr {
+	h.t.Helper()
+	address, err := netip.ParseAddr(name)
+	if err != nil {
+		first, _, _ := strings.Cut(h.Must("getent", "ahosts", name).Stdout, " ")
+		address, err = netip.ParseAddr(first)
+		h.check(err)
+	}
+	if address.IsLoopback() {
+		return h.IP()
+	}
+	return address
+}
+
+// Client returns a clientset from the host's admin.conf.
+func (h *Host) Client() *kubernetes.Clientset {
+	h.t.Helper()
+	client, err := kubernetes.NewForConfig(h.RESTConfig(lab.AdminKubeconfig))
+	h.check(err)
+	return client
+}
+
+// JoinCommand returns the worker's join command that init or token create
+// printed, for the given tool and with more flags.
+func (h *Host) JoinCommand(tool string, printed Result, flags ...string) []string {
+	h.t.Helper()
+	args, err := lab.JoinArgs(printed.Stdout)
+	if err != nil {
+		h.check(fmt.Errorf("%w: %s", err, printed))
+	}
+	return slices.Concat([]string{tool}, args, flags)
+}
+
+// AwaitReady waits until the named Nodes are Ready, asking with the host's admin.conf.
+func (h *Host) AwaitReady(nodes ...string) {
+	h.t.Helper()
+	client := h.Client().CoreV1().Nodes()
+	for _, name := range nodes {
+		Eventually(h.t, clusterTimeout, "Node "+name+" to be Ready", func() error {
+			ctx, cancel := context.WithTimeout(h.t.Context(), 10*time.Second)
+			defer cancel()
+			node, err := client.Get(ctx, name, metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			return readiness(node)
+		})
+	}
+}
+
+func readiness(node *corev1.Node) error {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+			return nil
+		}
+	}
+	return fmt.Errorf("its conditions are %v", node.Status.Conditions)
+}
+
+// AwaitDNS waits until a lookup from the host through the DNS Service at
+// dnsIP (10.96.0.10 by default in a cluster) finds the API's Service, and returns its address.
+func (h *Host) AwaitDNS(dnsIP string) (answer netip.Addr) {
+	h.t.Helper()
+	recordType := "A"
+	if strings.Contains(dnsIP, ":") {
+		recordType = "AAAA"
+	}
+	Eventually(h.t, clusterTimeout, "an answer from the DNS Service", func() (err error) {
+		lookup := h.Run("dig", "+short", "+time=1", "+tries=1", "@"+dnsIP, "kubernetes.default.svc.cluster.local", recordType)
+		if answer, err = netip.ParseAddr(strings.TrimSpace(lookup.Stdout)); err != nil {
+			return fmt.Errorf("%s", lookup)
+		}
+		return nil
+	})
+	return answer
+}

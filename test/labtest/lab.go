@@ -1,0 +1,114 @@
+// Package labtest gives a test its own lab. Whatever goes wrong with the lab
+// fails the test, so call its methods from the test's goroutine; Host.Start
+// runs commands side by side.
+package labtest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"slipway/test/lab"
+)
+
+const (
+	logLines    = 25
+	logsTimeout = 30 * time.Second
+)
+
+// Lab is the lab, held for one test.
+type Lab struct {
+	*lab.Lab
+	t testing.TB
+}
+
+// New waits until the lab is free and holds it until t and its subtests end.
+// Subtests must not call New again.
+func New(t testing.TB) *Lab {
+	t.Helper()
+	held, err := lab.Open(t.Context(), os.Stderr)
+	check(t, err)
+	t.Cleanup(func() {
+		if err := held.Close(); err != nil {
+			t.Errorf("take the lab down: %v", err)
+		}
+	})
+	return &Lab{Lab: held, t: t}
+}
+
+// Boot boots a bare host, whose logs are printed if the test fails.
+func (l *Lab) Boot(number int, options ...lab.Option) *Host {
+	l.t.Helper()
+	host, err := l.Lab.Boot(l.t.Context(), number, options...)
+	check(l.t, err)
+	l.t.Cleanup(func() {
+		if l.t.Failed() && host.Running() {
+			l.t.Log(logsOf(host))
+		}
+	})
+	return &Host{Host: host, lab: l.Lab, t: l.t}
+}
+
+// Node boots a host and installs the product and the pod network.
+func (l *Lab) Node(number int, options ...lab.Option) *Host {
+	l.t.Helper()
+	host := l.Boot(number, options...)
+	host.InstallProduct()
+	host.InstallPodNetwork()
+	return host
+}
+
+// LoadBalancer balances over the API servers of one or more hosts, which need
+// not run one yet, and returns the address and port for a controlPlaneEndpoint.
+func (l *Lab) LoadBalancer(hosts ...*Host) (endpoint string) {
+	l.t.Helper()
+	family := lab.IPv4
+	var backends []string
+	for _, host := range hosts {
+		backends = append(backends, host.APIEndpoint())
+		if host.IP().Is6() {
+			family = lab.IPv6
+		}
+	}
+	balancer, err := l.Balance(family, backends...)
+	check(l.t, err)
+	l.t.Cleanup(func() {
+		if err := balancer.Close(); err != nil {
+			l.t.Errorf("stop the load balancer: %v", err)
+		}
+	})
+	return balancer.Endpoint()
+}
+
+// Eventually polls condition until it returns nil, and fails the test with its
+// last error if that takes longer than timeout.
+func Eventually(t testing.TB, timeout time.Duration, what string, condition func() error) {
+	t.Helper()
+	deadline := time.Now().Add(timeout)
+	for err := condition(); err != nil; err = condition() {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %s for %s: %v", timeout, what, err)
+		}
+		time.Sleep(250 * time.Millisecond)
+	}
+}
+
+func logsOf(host *lab.Host) string {
+	// The test's own context has ended by the time its cleanups run.
+	ctx, cancel := context.WithTimeout(context.Background(), logsTimeout)
+	defer cancel()
+	logs, err := host.Logs(ctx, logLines)
+	if err != nil {
+		logs = err.Error()
+	}
+	return fmt.Sprintf("logs of %s:\n%s", host.Name(), logs)
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

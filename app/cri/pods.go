@@ -24,6 +24,9 @@ type Container struct {
 	Created         time.Time
 	Finished        time.Time
 	ExitCode        int32
+	// Attempt counts the earlier runs of the same pod.
+	Attempt    uint32
+	PodCreated time.Time
 	// Reason and Message are the runtime's words on why it ended, such as OOMKilled.
 	Reason, Message string
 	LogPath         string
@@ -92,7 +95,8 @@ func (r *Runtime) Containers(ctx context.Context, component release.Component) (
 	}
 	var containers []Container
 	for _, listed := range response.GetContainers() {
-		if !slices.ContainsFunc(pods, func(pod Pod) bool { return pod.ID == listed.GetPodSandboxId() }) {
+		pod := slices.IndexFunc(pods, func(pod Pod) bool { return pod.ID == listed.GetPodSandboxId() })
+		if pod < 0 {
 			continue
 		}
 		detail, err := r.service.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: listed.GetId()})
@@ -104,18 +108,20 @@ func (r *Runtime) Containers(ctx context.Context, component release.Component) (
 		}
 		state := detail.GetStatus()
 		containers = append(containers, Container{
-			ID:        listed.GetId(),
-			PodID:     listed.GetPodSandboxId(),
-			Component: component,
-			Image:     cmp.Or(listed.GetImage().GetUserSpecifiedImage(), state.GetImage().GetImage()),
-			Running:   state.GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING,
-			Exited:    state.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED,
-			Created:   time.Unix(0, state.GetCreatedAt()),
-			Finished:  time.Unix(0, state.GetFinishedAt()),
-			ExitCode:  state.GetExitCode(),
-			Reason:    state.GetReason(),
-			Message:   state.GetMessage(),
-			LogPath:   state.GetLogPath(),
+			ID:         listed.GetId(),
+			PodID:      listed.GetPodSandboxId(),
+			Component:  component,
+			Image:      cmp.Or(listed.GetImage().GetUserSpecifiedImage(), state.GetImage().GetImage()),
+			Running:    state.GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING,
+			Exited:     state.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED,
+			Created:    time.Unix(0, state.GetCreatedAt()),
+			Finished:   time.Unix(0, state.GetFinishedAt()),
+			ExitCode:   state.GetExitCode(),
+			Attempt:    listed.GetMetadata().GetAttempt(),
+			PodCreated: pods[pod].Created,
+			Reason:     state.GetReason(),
+			Message:    state.GetMessage(),
+			LogPath:    state.GetLogPath(),
 		})
 	}
 	slices.SortFunc(containers, func(a, b Container) int { return b.Created.Compare(a.Created) })

@@ -34,6 +34,13 @@ func Warnf(format string, args ...any) Result {
 	return Result{Warnings: []string{fmt.Sprintf(format, args...)}}
 }
 
+func (r *Result) add(other Result) {
+	r.Warnings = append(r.Warnings, other.Warnings...)
+	r.Errors = append(r.Errors, other.Errors...)
+}
+
+func (r Result) asWarnings() Result { return Result{Warnings: slices.Concat(r.Warnings, r.Errors)} }
+
 // Run runs the checks at once and reports them in order. The errors of a check that is named in
 // ignore, in any letter case, or covered by "all", become warnings.
 func Run(ctx context.Context, h *host.Host, checks []Check, ignore []string) error {
@@ -52,7 +59,7 @@ func Run(ctx context.Context, h *host.Host, checks []Check, ignore []string) err
 	for i, check := range checks {
 		result := results[i]
 		if Ignores(ignore, check.Name) {
-			result = Result{Warnings: slices.Concat(result.Warnings, result.Errors)}
+			result = result.asWarnings()
 		}
 		for _, warning := range result.Warnings {
 			h.Log.PrintWarning(fmt.Sprintf("\t[WARNING %s]: %s", check.Name, warning))

@@ -1,0 +1,103 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+
+	"slipway/api/release"
+	"slipway/app/host"
+)
+
+const kubeletDir = "/var/lib/kubelet"
+
+type kubeletVersion = *version.Version
+
+func (m *machine) installedKubelet(ctx context.Context, h *host.Host) (kubeletVersion, error) {
+	return m.kubelet.get(func() (kubeletVersion, error) {
+		output, err := h.Output(ctx, "kubelet", "--version")
+		if err != nil {
+			return nil, err
+		}
+		installed, err := version.ParseSemantic(strings.TrimPrefix(strings.TrimSpace(output), "Kubernetes "))
+		if err != nil {
+			return nil, fmt.Errorf("kubelet --version printed %q", output)
+		}
+		return installed, nil
+	})
+}
+
+func (m *machine) checkKubeletVersion(ctx context.Context, h *host.Host) Result {
+	installed, err := m.installedKubelet(ctx, h)
+	if err != nil {
+		return Failf("cannot learn the kubelet's version: %v; install kubelet %s on the PATH", err, m.Release)
+	}
+	switch target := m.Release.Version; {
+	case installed.Minor() > target.Minor():
+		newer := Failf("the kubelet (v%s) is newer than the control plane (%s); install kubelet %s", installed, m.Release, m.Release)
+		if !m.ControlPlane {
+			// kubeadm lets such a worker join, and it mostly works.
+			return newer.asWarnings()
+		}
+		return newer
+	case installed.Minor()+release.MaxKubeletLag < target.Minor():
+		return Failf("the kubelet (v%s) is more than %d minor versions behind the control plane; install kubelet %s", installed, release.MaxKubeletLag, m.Release)
+	}
+	return Result{}
+}
+
+func checkKubeletService(ctx context.Context, h *host.Host) Result {
+	switch service, err := h.Service(ctx, string(release.Kubelet)); {
+	case errors.Is(err, host.ErrNoInitSystem):
+		return Warnf("%v, so you will have to start the kubelet yourself", err)
+	case err != nil:
+		return Warnf("cannot ask about the kubelet service: %v", err)
+	case !service.Exists:
+		return Warnf("there is no kubelet service; install the kubelet's package, or its unit file")
+	case !service.Enabled:
+		return Warnf("the kubelet service is not enabled, so the node will not survive a reboot; run systemctl enable kubelet")
+	}
+	return Result{}
+}
+
+// kubeletConfig is the document as given. One that does not decode was reported when it was loaded.
+func (m *machine) kubeletConfig() *kubeletconfig.KubeletConfiguration {
+	config, err := m.Kubelet.AsKubelet()
+	if err != nil {
+		return &kubeletconfig.KubeletConfiguration{}
+	}
+	return config
+}
+
+// kubeletSwitch resolves a setting as the kubelet does: the flag, then the field, then the default.
+func (m *machine) kubeletSwitch(flag string, field *bool, byDefault bool) bool {
+	if value, err := strconv.ParseBool(m.Registration.KubeletExtraArgs.Get(flag)); err == nil {
+		return value
+	}
+	if field != nil {
+		return *field
+	}
+	return byDefault
+}
+
+// unlessOverridden turns errors about a kubelet setting into warnings where the kubelet may get
+// that setting from somewhere else: a patch, its unit, or a config file that is not ours.
+func (m *machine) unlessOverridden(ctx context.Context, h *host.Host, flag string, result Result) Result {
+	unit, _ := h.Output(ctx, "systemctl", "cat", string(release.Kubelet))
+	for _, path := range []string{"/etc/default/kubelet", "/etc/sysconfig/kubelet"} {
+		extra, _ := h.ReadFile(path)
+		unit += string(extra)
+	}
+	ours := strings.Count(unit, "--config="+kubeletDir+"/config.yaml")
+	args := m.Registration.KubeletExtraArgs
+	if ours == 0 || strings.Count(unit, "--config") > ours || strings.Contains(unit, "--"+flag) ||
+		m.Patches.Directory != "" || args.Has("config") || args.Has("config-dir") {
+		return result.asWarnings()
+	}
+	return result
+}

@@ -60,7 +60,8 @@ func (p goProgram) build(ctx context.Context, dir string) error {
 		return err
 	}
 	binary := filepath.Join(dir, filepath.Base(p.path))
-	cmd := command(ctx, "go", "build", "-mod=mod", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, ".")
+	cmd := command(ctx, "go", "build", "-mod=mod", "-buildvcs=false",
+		"-gcflags=all=-dwarf=false", "-ldflags=-s -w", "-o", binary, ".")
 	cmd.Dir = source
 	// A lazier collector trades the compiler's memory for time.
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOGC=400")

@@ -1,0 +1,55 @@
+//go:build e2e && full
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"slipway/test/lab"
+	"slipway/test/labtest"
+)
+
+func TestLabRunsEveryKubeadm(t *testing.T) {
+	for _, version := range lab.Versions() {
+		t.Run(version, func(t *testing.T) {
+			host := labtest.New(t).Boot(1, lab.WithVersion(version))
+			host.InstallPodNetwork()
+			host.Must("kubeadm", "init", "--kubernetes-version", version, "--pod-network-cidr", lab.PodSubnet)
+			host.AwaitDNS("10.96.0.10")
+
+			served, err := host.Client().ServerVersion()
+			if err != nil || served.GitVersion != "v"+version {
+				t.Errorf("the API server is %v (error: %v)", served, err)
+			}
+		})
+	}
+}
+
+func TestLabRunsAnIPv6ClusterThroughAPowerCut(t *testing.T) {
+	l := labtest.New(t)
+	controlPlane, worker := l.Boot(1, lab.IPv6Only()), l.Boot(2, lab.IPv6Only())
+	controlPlane.InstallPodNetwork()
+	worker.InstallPodNetwork()
+	printed := controlPlane.Must("kubeadm", "init", "--kubernetes-version", lab.NewestVersion(),
+		"--control-plane-endpoint", l.LoadBalancer(controlPlane),
+		"--pod-network-cidr", lab.PodSubnetIPv6, "--service-cidr", "fd00:10:96::/112")
+	worker.Must(worker.JoinCommand("kubeadm", printed)...)
+	controlPlane.AwaitReady("node1", "node2")
+	worker.AwaitDNS("fd00:10:96::a")
+
+	controlPlane.PowerOff()
+	controlPlane.PowerOn()
+
+	labtest.Eventually(t, 2*time.Minute, "the API to take a pod", func() error {
+		return controlPlane.Run("kubectl", "run", "probe", "--image", lab.BusyboxImage).Err()
+	})
+	labtest.Eventually(t, 3*time.Minute, "the pod to resolve a name", func() error {
+		lookup := controlPlane.Run("kubectl", "exec", "probe", "--", "nslookup", "-type=AAAA", "kubernetes.default.svc.cluster.local")
+		if lookup.Code == 0 && !strings.Contains(lookup.Stdout, "fd00:10:96::1") {
+			t.Errorf("wrong answer: %s", lookup)
+		}
+		return lookup.Err()
+	})
+}

@@ -1,0 +1,103 @@
+package load
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+
+	"sigs.k8s.io/yaml"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/api/validate"
+)
+
+// Marshal writes the documents that are present as v1beta4 YAML, the component documents last.
+func Marshal(cfg *api.Config) ([]byte, error) {
+	present := map[api.Kind]func() ([]byte, error){
+		api.InitKind:    marshalled(cfg.Init),
+		api.ClusterKind: marshalled(cfg.Cluster),
+		api.JoinKind:    marshalled(cfg.Join),
+		api.ResetKind:   marshalled(cfg.Reset),
+		api.UpgradeKind: marshalled(cfg.Upgrade),
+		api.KubeletKind: func() ([]byte, error) { return cfg.Kubelet, nil },
+		api.ProxyKind:   func() ([]byte, error) { return cfg.Proxy, nil },
+	}
+	var documents [][]byte
+	for _, kind := range kinds {
+		data, err := present[kind]()
+		if err == nil && data != nil {
+			data, err = withHeader(data, kind)
+			documents = append(documents, data)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("writing the %s: %w", kind, err)
+		}
+	}
+	return bytes.Join(documents, []byte("---\n")), nil
+}
+
+func marshalled[T any](document *T) func() ([]byte, error) {
+	return func() ([]byte, error) {
+		if document == nil {
+			return nil, nil
+		}
+		return json.Marshal(document)
+	}
+}
+
+func withHeader(data []byte, kind api.Kind) ([]byte, error) {
+	fields := map[string]json.RawMessage{}
+	if err := json.Unmarshal(data, &fields); err != nil {
+		return nil, err
+	}
+	fields["apiVersion"], fields["kind"] = encode(groupVersionOf(kind)), encode(string(kind))
+	return yaml.Marshal(fields)
+}
+
+// Migrate rewrites a config of any version as v1beta4, and adds no default. The result is nil if
+// the file has an Error. Settings that convert but will not work are warnings, to be mended in
+// the new file.
+func Migrate(name string, data []byte) ([]byte, api.Problems) {
+	s := &source{name: name, migrating: true}
+	cfg := s.config(data)
+	if s.counts[api.Error] > 0 {
+		return nil, s.sorted()
+	}
+	s.problems = append(s.problems, Normalize(cfg)...)
+	if cfg.Cluster != nil {
+		s.migrateGates(cfg)
+	}
+	migrated, err := Marshal(cfg)
+	if err != nil {
+		s.report(api.Error, 0, api.Field{}, err.Error(), "")
+		return nil, s.sorted()
+	}
+	cfg.Default()
+	for _, problem := range validate.Config(cfg, validate.Machine{}) {
+		problem.Severity = api.Warning
+		s.problems = append(s.problems, problem)
+	}
+	return migrated, s.sorted()
+}
+
+// migrateGates replaces the gate that became a field, and drops those that have graduated.
+func (s *source) migrateGates(cfg *api.Config) {
+	cluster := cfg.Cluster
+	drop := func(gate, message string) {
+		field := api.Field{Kind: api.ClusterKind, Path: "featureGates." + gate}
+		s.report(api.Warning, cfg.Origins.Of(field).Line, field, message, "")
+		delete(cluster.FeatureGates, gate)
+	}
+	if _, isSet := cluster.FeatureGates[string(release.PublicKeysECDSA)]; isSet {
+		cluster.EncryptionAlgorithm = cluster.KeyAlgorithm()
+		drop(string(release.PublicKeysECDSA), fmt.Sprintf("replaced by `encryptionAlgorithm: %s`", cluster.EncryptionAlgorithm))
+	}
+	if target, err := release.Parse(cluster.KubernetesVersion); err == nil {
+		for gate := range cluster.FeatureGates {
+			if target.Gates[release.Gate(gate)] == release.Graduated {
+				drop(gate, fmt.Sprintf("dropped, since it is always on in %s", target))
+			}
+		}
+	}
+}

@@ -1,0 +1,139 @@
+package load
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
+
+	"slipway/api"
+)
+
+// kinds is in the order in which documents are written.
+var kinds = []api.Kind{api.InitKind, api.ClusterKind, api.JoinKind, api.ResetKind, api.UpgradeKind, api.KubeletKind, api.ProxyKind}
+
+var schemas = map[api.Kind]reflect.Type{
+	api.InitKind:    reflect.TypeFor[api.InitConfiguration](),
+	api.ClusterKind: reflect.TypeFor[api.ClusterConfiguration](),
+	api.JoinKind:    reflect.TypeFor[api.JoinConfiguration](),
+	api.ResetKind:   reflect.TypeFor[api.ResetConfiguration](),
+	api.UpgradeKind: reflect.TypeFor[api.UpgradeConfiguration](),
+	api.KubeletKind: reflect.TypeFor[kubelet.KubeletConfiguration](),
+	api.ProxyKind:   reflect.TypeFor[kubeproxy.KubeProxyConfiguration](),
+}
+
+func isComponent(kind api.Kind) bool { return kind == api.KubeletKind || kind == api.ProxyKind }
+
+func groupVersionOf(kind api.Kind) string {
+	switch kind {
+	case api.KubeletKind:
+		return api.KubeletGroupVersion
+	case api.ProxyKind:
+		return api.ProxyGroupVersion
+	}
+	return api.GroupVersion
+}
+
+// member is a field of a struct, under its JSON name.
+type member struct {
+	name string
+	of   reflect.Type
+}
+
+// members holds a struct's fields by their folded names.
+type members map[string]member
+
+var memberCache sync.Map
+
+func membersOf(t reflect.Type) members {
+	if cached, found := memberCache.Load(t); found {
+		return cached.(members)
+	}
+	all := members{}
+	for field := range t.Fields() {
+		switch name, _, _ := strings.Cut(field.Tag.Get("json"), ","); {
+		case name == "" && field.Anonymous:
+			maps.Copy(all, membersOf(indirect(field.Type)))
+		case name != "" && name != "-":
+			all[fold(name)] = member{name, field.Type}
+		}
+	}
+	memberCache.Store(t, all)
+	return all
+}
+
+func (m members) has(key string) bool {
+	_, found := m[fold(key)]
+	return found
+}
+
+func (m members) names() []string {
+	var names []string
+	for _, field := range m {
+		names = append(names, field.name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+func indirect(t reflect.Type) reflect.Type {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t
+}
+
+// decodesItself reports whether a type has a JSON form of its own, as a duration has.
+func decodesItself(t reflect.Type) bool {
+	return reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]())
+}
+
+// pathsTo lists the shallowest places below a struct that have a field called key.
+func pathsTo(key string, root reflect.Type) []string {
+	level := []member{{of: root}}
+	for depth := 0; depth < 4; depth++ {
+		var found []string
+		var next []member
+		for _, parent := range level {
+			for folded, field := range membersOf(parent.of) {
+				path, t := join(parent.name, field.name), indirect(field.of)
+				if folded == fold(key) {
+					found = append(found, path)
+				}
+				if t.Kind() == reflect.Slice {
+					path, t = path+"[]", indirect(t.Elem())
+				}
+				if t.Kind() == reflect.Struct && !decodesItself(t) {
+					next = append(next, member{path, t})
+				}
+			}
+		}
+		if found != nil {
+			slices.Sort(found)
+			return found
+		}
+		level = next
+	}
+	return nil
+}
+
+// join adds a key to a path. A key of absurd length is cut, since every child repeats it.
+func join(path, key string) string {
+	key = clip(key)
+	if path == "" {
+		return key
+	}
+	return path + "." + key
+}
+
+func clip(text string) string {
+	if len(text) > 100 {
+		return strings.ToValidUTF8(text[:100], "") + "..."
+	}
+	return text
+}

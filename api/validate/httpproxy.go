@@ -1,0 +1,63 @@
+package validate
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"slipway/api"
+)
+
+// httpProxy warns when the control plane, which inherits this machine's proxy settings, would send
+// the cluster's own traffic to the proxy. The proxy's URL may hold a password, and is never shown.
+func (c *checker) httpProxy() {
+	getenv := c.machine.Getenv
+	if getenv == nil || cmp.Or(getenv("HTTPS_PROXY"), getenv("https_proxy")) == "" {
+		return
+	}
+	noProxy := cmp.Or(getenv("NO_PROXY"), getenv("no_proxy"))
+	proxyFor := (&httpproxy.Config{HTTPSProxy: "http://proxy.invalid", NoProxy: noProxy}).ProxyFunc()
+	isProxied := func(host string) bool {
+		proxy, _ := proxyFor(&url.URL{Scheme: "https", Host: net.JoinHostPort(host, "443")})
+		return proxy != nil
+	}
+	var missing []string
+	services, pods := c.ranges()
+	for _, subnet := range slices.Concat(services, pods) {
+		if isProxied(subnet.Addr().String()) || isProxied(lastOf(subnet).String()) {
+			missing = append(missing, subnet.String())
+		}
+	}
+	var hosts []string
+	for _, n := range c.nodes {
+		if n.local != nil && isIP(n.local.AdvertiseAddress) {
+			hosts = append(hosts, n.local.AdvertiseAddress)
+		}
+	}
+	if endpoint, err := api.ParseEndpoint(c.cfg.Cluster.ControlPlaneEndpoint); err == nil {
+		hosts = append(hosts, endpoint.Host)
+	}
+	for _, host := range slices.Compact(hosts) {
+		if isProxied(host) {
+			missing = append(missing, host)
+		}
+	}
+	if missing != nil {
+		c.at("", "").warnf("https_proxy is set, and the control plane would use the proxy to reach %s", strings.Join(missing, ", ")).
+			fix("set NO_PROXY=%s", strings.TrimPrefix(noProxy+","+strings.Join(missing, ","), ","))
+	}
+}
+
+func lastOf(subnet netip.Prefix) netip.Addr {
+	octets := subnet.Addr().AsSlice()
+	for bit := subnet.Bits(); bit < len(octets)*8; bit++ {
+		octets[bit/8] |= 0x80 >> (bit % 8)
+	}
+	last, _ := netip.AddrFromSlice(octets)
+	return last
+}

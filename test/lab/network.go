@@ -76,7 +76,7 @@ func (h *Host) plugIn() error {
 // unplug deletes the host's link, if it has one. Left to the deletion of the
 // namespace, it would linger and keep its name from the next boot.
 func (h *Host) unplug() error {
-	if ip(switchNetns, "link show "+h.Name()) != nil {
+	if plugged := ip(switchNetns, "link show "+h.Name()) == nil; !plugged {
 		return nil
 	}
 	return ip(switchNetns, "link delete "+h.Name())

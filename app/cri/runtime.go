@@ -87,6 +87,10 @@ func (r *Runtime) Ping(ctx context.Context) error {
 }
 
 func (r *Runtime) failed(err error) error {
+	// gRPC buries the reason for a failed connection under three layers of its own.
+	if _, reason, found := strings.Cut(err.Error(), ": connect: "); found {
+		return fmt.Errorf("cannot connect to the container runtime at %s: %s", r.Socket, strings.TrimSuffix(reason, `"`))
+	}
 	return fmt.Errorf("container runtime at %s: %w", r.Socket, err)
 }
 

@@ -156,7 +156,10 @@ func crashed(c crash) *Problem {
 var (
 	// podError is how the kubelet says that it cannot run a pod, as opposed to its many harmless errors while the API is down.
 	podError = regexp.MustCompile(`Error syncing pod|MountVolume\.\w+ failed|(?i:failed to admit pod|pod admission denied)`)
-	backOff  = regexp.MustCompile(`CrashLoopBackOff|ImagePullBackOff`)
+	// wrapping is what the kubelet puts around the reason, and only repeats which pod is meant.
+	wrapping = regexp.MustCompile(`^"Error syncing pod, skipping" err="(failed to .*? with )?|" pod="\S+" podUID="\S+"$|^Operation for .*? Error: |` +
+		`Failed to create sandbox for pod \S+ |rpc error: code = \w+ desc = | \((UniqueName|UID): \S+\)`)
+	backOff = regexp.MustCompile(`CrashLoopBackOff|ImagePullBackOff`)
 	// rejection is an answer that a second attempt will get too. Other errors can be races in the runtime.
 	rejection = regexp.MustCompile(`(?i)ErrImage|pull(ing)? image|admi(t|ssion)|invalid|\bexpected|unsupported|not supported|denied|not permitted|no space left|read-only file`)
 )
@@ -181,8 +184,8 @@ func (w *watcher) kubeletCannotStart(component release.Component, from time.Time
 	}
 	first, last := errs[0], errs[len(errs)-1]
 	problem := newProblem(component, fmt.Sprintf("the kubelet cannot start %s", component))
-	problem.Evidence = []string{presentable(parseLine(last.text).text)}
-	problem.Fix = advise(component, problem.Evidence, "mend what the kubelet reports; the pod's settings come from "+settingsOf(component))
+	problem.Evidence = []string{presentable(wrapping.ReplaceAllString(parseLine(last.text).text, ""))}
+	problem.Fix = advise(component, []string{last.text}, "mend what the kubelet reports; the pod's settings come from "+settingsOf(component))
 	switch repeatedFor := last.time.Sub(first.time); {
 	case says([]string{last.text}, slow):
 		problem.certain = repeatedFor >= stuckFor

@@ -55,6 +55,9 @@ func (t Token) IsZero() bool { return t.id == "" }
 
 func (t Token) String() string { return t.id + ".****************" }
 
+// GoString hides the secret from %#v too.
+func (t Token) GoString() string { return t.String() }
+
 // MarshalJSON writes the whole token.
 func (t Token) MarshalJSON() ([]byte, error) { return json.Marshal(t.Reveal()) }
 

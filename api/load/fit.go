@@ -183,6 +183,8 @@ func (f *fitter) lastOfEach(n *node, path string, spelling func(string) string) 
 func (f *fitter) unknown(n *node, siblings members, path string) *node {
 	severity, message := api.Strict, "unknown field"
 	switch {
+	case f.patched != nil:
+		severity = api.Warning
 	case f.keepUnknown:
 		severity, message = api.Warning, "unknown field, passed on as it is"
 	case n.shape == null && n.key == "creationTimestamp":

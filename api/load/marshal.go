@@ -2,6 +2,7 @@ package load
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -55,7 +56,7 @@ func withHeader(data []byte, kind api.Kind) ([]byte, error) {
 	return yaml.Marshal(fields)
 }
 
-// Migrate rewrites a config of any version as v1beta4, and adds no default. The result is nil if
+// Migrate rewrites a config of any version as v1beta4, and invents no value. The result is nil if
 // the file has an Error. Settings that convert but will not work are warnings, to be mended in
 // the new file.
 func Migrate(name string, data []byte) ([]byte, api.Problems) {
@@ -67,6 +68,10 @@ func Migrate(name string, data []byte) ([]byte, api.Problems) {
 	s.problems = append(s.problems, Normalize(cfg)...)
 	if cfg.Cluster != nil {
 		s.migrateGates(cfg)
+		// This field is always written, and would otherwise be empty.
+		if local := cfg.Cluster.Etcd.Local; local != nil {
+			local.DataDir = cmp.Or(local.DataDir, api.DefaultEtcdDataDir)
+		}
 	}
 	migrated, err := Marshal(cfg)
 	if err != nil {

@@ -228,11 +228,10 @@ func directory(text string) string {
 	return text
 }
 
+var socketStart = regexp.MustCompile(`^(unix:)?/([^/])`)
+
 func socket(text string) string {
-	if text = strings.TrimSpace(text); strings.HasPrefix(text, "/") {
-		return "unix://" + text
-	}
-	return text
+	return socketStart.ReplaceAllString(strings.TrimSpace(text), "unix:///$2")
 }
 
 var (

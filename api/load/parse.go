@@ -34,7 +34,7 @@ func (s *source) trees(data []byte) []*node {
 			return nil
 		}
 		if end < len(lines) {
-			lines[end] = "   " + lines[end][3:]
+			lines[end] = strings.TrimLeft(lines[end][3:], " \t")
 		}
 		start = end
 	}
@@ -130,6 +130,8 @@ func (s *source) syntaxError(err error, lines []string, offset int) {
 		message, fix = "the line is indented with a tab, which YAML forbids", "indent with spaces"
 	case strings.Contains(complaint, "unknown anchor"), bareStar.MatchString(line):
 		message, fix = "a value starts with *, which YAML takes for an alias", "put the value in quotes"
+	case strings.HasPrefix(strings.TrimSpace(line), "//"), at > 0 && strings.HasPrefix(strings.TrimSpace(lines[at-1]), "//"):
+		fix = "a comment starts with #, not with //"
 	case placeholder.MatchString(line):
 		message, fix = "the line holds a template placeholder", "render the template first"
 	case tightColon.MatchString(line), at > 0 && tightColon.MatchString(lines[at-1]):

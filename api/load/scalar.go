@@ -77,8 +77,10 @@ func (f *fitter) fitOwnForm(n *node, t reflect.Type, path string) *node {
 	case reflect.TypeFor[api.Token]():
 		fitted.literal = ""
 	case reflect.TypeFor[metav1.Time]():
-		if _, err := time.Parse(time.RFC3339, strings.Replace(n.value(), " ", "T", 1)); err == nil {
-			fitted.text = strings.Replace(n.value(), " ", "T", 1)
+		for _, layout := range []string{"2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05Z07:00", "2006-01-02 15:04:05 Z0700"} {
+			if moment, err := time.Parse(layout, n.value()); err == nil {
+				fitted.text = moment.Format(time.RFC3339)
+			}
 		}
 	case reflect.TypeFor[resource.Quantity]():
 		if hugeExponent.MatchString(n.value()) {

@@ -63,8 +63,24 @@ var table = []row{
 			Programs:        []string{"conntrack", "ip", "iptables", "mount", "nsenter"},
 		},
 		removedFlags: map[Component][]string{
-			Kubelet:           {"keep-terminated-pod-volumes", "iptables-masquerade-bit", "iptables-drop-bit"},
-			ControllerManager: {"volume-host-cidr-denylist", "volume-host-allow-local-loopback"},
+			// This row also holds the flags of earlier versions that old configs often carry.
+			Kubelet: {
+				"keep-terminated-pod-volumes", "iptables-masquerade-bit", "iptables-drop-bit", "allow-privileged",
+				"azure-container-registry-config", "cadvisor-port", "cni-bin-dir", "cni-conf-dir", "container-runtime",
+				"docker-endpoint", "dynamic-config-dir", "image-pull-progress-deadline", "log-dir", "log-file",
+				"logtostderr", "network-plugin", "non-masquerade-cidr",
+			},
+			APIServer: {
+				"basic-auth-file", "enable-swagger-ui", "experimental-encryption-provider-config", "insecure-bind-address",
+				"insecure-port", "kubelet-https", "log-dir", "log-file", "logtostderr", "repair-malformed-updates",
+				"service-account-api-audiences",
+			},
+			ControllerManager: {
+				"volume-host-cidr-denylist", "volume-host-allow-local-loopback", "address", "enable-taint-manager",
+				"experimental-cluster-signing-duration", "horizontal-pod-autoscaler-use-rest-clients", "log-dir",
+				"log-file", "logtostderr", "pod-eviction-timeout", "port",
+			},
+			Scheduler: {"address", "log-dir", "log-file", "logtostderr", "policy-config-file", "port"},
 		},
 	},
 	{

@@ -65,7 +65,7 @@ func (f field) version(text string) *release.Release {
 	return nil
 }
 
-const versionFix = "write the version that `kubelet --version` prints, or leave the field out to use it"
+const versionFix = "write the version to run; for a new cluster, that is the one that `kubelet --version` prints"
 
 func (c *checker) gates(at field) {
 	var known []string

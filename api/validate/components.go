@@ -114,7 +114,7 @@ func (c *checker) apiServerOn(n node, address netip.Addr) {
 	}
 	at := n.localAt.child("advertiseAddress")
 	if bound, err := netip.ParseAddr(f.Get("bind-address")); err == nil && !bound.IsUnspecified() && bound != address {
-		f.value("bind-address").breaksf("the API server would listen only on %s, but is probed and reached at %s", bound, address).
+		f.value("bind-address").warnf("the API server would listen only on %s, but pods and kubeconfigs look for it at %s", bound, address).
 			fix("remove the flag, or make it equal to %s", at.Path)
 	}
 	services, pods := c.ranges()

@@ -50,11 +50,6 @@ func (c *checker) localEtcd(at field, local *api.LocalEtcd) {
 			f.value(name).breaksf("%s lies outside the mounted %s, so etcd's data would be lost with its container", name, local.DataDir).fix("remove the flag, and set etcd.local.dataDir")
 		}
 	}
-	for _, n := range c.nodes {
-		if name := f.Get("name"); name != "" && n.local != nil && n.registration.Name != "" && name != n.registration.Name && !f.Has("initial-cluster") {
-			f.value("name").breaksf("etcd exits when its name is not the node's, %s, by which initial-cluster lists it", n.registration.Name).fix("remove the flag, or set initial-cluster too")
-		}
-	}
 	c.etcdListeners(f)
 }
 

@@ -28,7 +28,11 @@ func (f flags) value(name string) field {
 	return f.at
 }
 
-var flagName = regexp.MustCompile(`^[a-zA-Z0-9][\w.-]*$`)
+var (
+	flagName = regexp.MustCompile(`^[a-zA-Z0-9][\w.-]*$`)
+	// nameWithValue works by accident where the value holds an = itself, as a label does.
+	nameWithValue = regexp.MustCompile(`^[a-zA-Z0-9][\w.-]*=[\w./,=-]+$`)
+)
 
 // checkFlags holds what all programs have in common. No value is quoted here, since it may be a secret.
 func (c *checker) checkFlags(f flags) {
@@ -42,6 +46,8 @@ func (c *checker) checkFlags(f flags) {
 		switch {
 		case arg.Name == "":
 			name.errorf("the flag has no name").fix("add `name:` to this entry")
+		case nameWithValue.MatchString(arg.Name) && arg.Value != "":
+			name.warnf("the name holds the start of the value").fix("put what follows the first = in `value:`")
 		case !flagName.MatchString(arg.Name):
 			name.errorf("a flag's name holds only letters, digits, dashes, dots and underscores").fix("put what follows the name in `value:`")
 		case target.Refuses(f.program, arg.Name):

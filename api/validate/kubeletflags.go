@@ -16,9 +16,9 @@ func (c *checker) kubeletFlags(n node) {
 	c.checkFlags(f)
 	for i, arg := range f.Args {
 		switch at := f.at.index(i).child("value"); {
-		case !flagName.MatchString(arg.Name):
+		case !flagName.MatchString(arg.Name) && !nameWithValue.MatchString(arg.Name):
 		case !isOneWord(arg.Value):
-			at.errorf("the value of %s holds a space, quote, backslash or line break, and would not reach the kubelet as one flag", arg.Name).
+			at.errorf("holds a space, quote, backslash or line break, and would not reach the kubelet as one flag").
 				fix("remove it, give each flag its own entry, or use the KubeletConfiguration")
 		case arg.Name == "node-labels":
 			at.nodeLabels(arg.Value)
@@ -30,7 +30,7 @@ func (c *checker) kubeletFlags(n node) {
 			oneOf(at.errorf, arg.Value, "systemd", "cgroupfs")
 		case arg.Name == "hostname-override":
 			at.nodeName(strings.ToLower(arg.Value))
-		case strings.ContainsAny(arg.Value, "$`"):
+		case strings.Contains(arg.Value, "$"):
 			at.warnf("no shell expands the value of %s, so the kubelet gets it as it is written", arg.Name).fix("write the final value")
 		}
 	}
@@ -44,12 +44,12 @@ func (c *checker) kubeletFlags(n node) {
 
 func (f field) nodeLabels(list string) {
 	for pair := range strings.SplitSeq(list, ",") {
-		key, value, hasValue := strings.Cut(pair, "=")
+		key, value, _ := strings.Cut(pair, "=")
 		domain, _, hasDomain := strings.Cut(key, "/")
 		isReserved := hasDomain && (strings.HasSuffix("."+domain, ".kubernetes.io") || strings.HasSuffix("."+domain, ".k8s.io"))
 		switch {
 		case pair == "":
-		case !hasValue || len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0:
+		case len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0:
 			f.errorf("%q is not a label", pair).fix("write key=value, each of up to 63 letters, digits, dashes, dots and underscores")
 		case isReserved && !kubeletapis.IsKubeletLabel(key):
 			f.errorf("the kubelet may not give itself the label %s, and exits when told to", key).
@@ -81,7 +81,7 @@ func (f field) taintList(list string) {
 	for text := range strings.SplitSeq(list, ",") {
 		pair, effect, _ := strings.Cut(text, ":")
 		key, value, _ := strings.Cut(pair, "=")
-		if text != "" && len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
+		if list != "" && (effect == "" || len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0) {
 			f.errorf("%q is not a taint", text).fix("write key=value:NoSchedule, or use nodeRegistration.taints")
 			continue
 		}

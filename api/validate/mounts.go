@@ -99,6 +99,8 @@ func (f field) volume(volume api.HostPathMount) {
 	oneOf(f.child("pathType").errorf, volume.PathType, corev1.HostPathDirectoryOrCreate, corev1.HostPathDirectory,
 		corev1.HostPathFileOrCreate, corev1.HostPathFile, corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev)
 	switch {
+	case volume.HostPath != "" && !path.IsAbs(volume.HostPath) && !hasControl(volume.HostPath):
+		f.child("hostPath").warnf("%q is relative to wherever the container runtime was started", volume.HostPath).fix("write the whole path, starting with /")
 	case !f.child("hostPath").absolutePath(volume.HostPath):
 	case slices.Contains(strings.Split(volume.HostPath, "/"), ".."):
 		f.child("hostPath").errorf("the kubelet refuses a path with .. in it").fix("write %s", path.Clean(volume.HostPath))

@@ -128,7 +128,7 @@ func (f field) criSocket(socket string) {
 
 // isOneWord reports whether text stays one unchanged word on its way through the kubelet's env file.
 func isOneWord(text string) bool {
-	return !hasControl(text) && !strings.ContainsFunc(text, unicode.IsSpace) && !strings.ContainsAny(text, `"'\`)
+	return !hasControl(text) && !strings.ContainsFunc(text, unicode.IsSpace) && !strings.ContainsAny(text, "\"'`\\")
 }
 
 // advertiseAddress returns an invalid address where the node's own is yet to be chosen.
@@ -138,10 +138,10 @@ func (f field) advertiseAddress(text string) netip.Addr {
 	case text == "" || address.IsUnspecified():
 	case !isIP(text):
 		f.errorf("%q is not an IP address", text).fix("write one of this node's addresses, with no port; a DNS name goes in controlPlaneEndpoint")
-	case address.IsLoopback():
-		f.warnf("the API server cannot advertise a loopback address").fix("write an address that pods and other nodes can reach, or leave the field out")
+	case address.IsLoopback(), address.IsLinkLocalUnicast():
+		f.warnf("the Service kubernetes cannot point at a loopback or link-local address").fix("write an address that pods and other nodes can reach, or leave the field out")
 	case !address.IsGlobalUnicast():
-		f.errorf("the API server cannot advertise the link-local, multicast or broadcast address %s", address).fix("write an address that other nodes can reach")
+		f.errorf("the API server cannot advertise the multicast or broadcast address %s", address).fix("write an address that other nodes can reach")
 	default:
 		if text == "1.2.3.4" {
 			f.warnf("1.2.3.4 is the placeholder of `config print`").fix("write this node's address, or leave the field out")

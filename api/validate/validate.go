@@ -128,7 +128,10 @@ func oneOf[T ~string](report func(string, ...any) *finding, value T, choices ...
 	}
 	names := make([]string, len(choices))
 	for i, choice := range choices {
-		names[i] = string(choice)
+		if names[i] = string(choice); strings.EqualFold(names[i], strings.TrimSpace(string(value))) {
+			report("%q is not a valid value, since letter case and spaces count", value).fix("write %s", choice)
+			return
+		}
 	}
 	report("%q is not a valid value", value).fix("write one of %s", strings.Join(names, ", "))
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
@@ -60,4 +61,20 @@ func decode[T kubelet.KubeletConfiguration | kubeproxy.KubeProxyConfiguration](d
 		return nil, fmt.Errorf("reading the %s: %w", kind, err)
 	}
 	return view, nil
+}
+
+// Fields flattens the document into the JSON text of each value, by its dotted path.
+// Nulls and empty objects, which say nothing, are left out.
+func (d Document) Fields() map[string]string {
+	var object map[string]json.RawMessage
+	if json.Unmarshal(d, &object) != nil {
+		return map[string]string{"": string(d)}
+	}
+	fields := map[string]string{}
+	for name, value := range object {
+		for path, text := range Document(value).Fields() {
+			fields[strings.TrimSuffix(name+"."+path, ".")] = text
+		}
+	}
+	return fields
 }

@@ -7,8 +7,6 @@ type Facts struct {
 	Gates map[Gate]GateState
 	// SchedulerServesLivez probes the scheduler at /livez and /readyz instead of /healthz.
 	SchedulerServesLivez bool
-	// SortsEnv orders a static pod's environment by name.
-	SortsEnv bool
 	// DNSCacheSkipsCluster keeps the cluster's own names out of CoreDNS's cache.
 	DNSCacheSkipsCluster bool
 	// NamedProbePorts declares the probed ports of static pods and CoreDNS, and probes them by name.
@@ -95,7 +93,7 @@ var table = []row{
 				ControlPlaneKubeletLocalMode: Off, NodeLocalCRISocket: Off, WaitForAllControlPlaneComponents: Off,
 				EtcdLearnerMode: Locked, PublicKeysECDSA: Off, RootlessControlPlane: Off,
 			},
-			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
 			FlexVolumeMount: true,
 			Programs:        []string{"ip", "iptables", "mount", "nsenter"},
 		},
@@ -115,7 +113,7 @@ var table = []row{
 				ControlPlaneKubeletLocalMode: On, NodeLocalCRISocket: Off, WaitForAllControlPlaneComponents: On,
 				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
 			},
-			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
 			FlexVolumeMount: true,
 			Programs:        []string{"cp", "losetup", "mount"},
 		},
@@ -135,7 +133,7 @@ var table = []row{
 				ControlPlaneKubeletLocalMode: On, NodeLocalCRISocket: On, WaitForAllControlPlaneComponents: Locked,
 				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
 			},
-			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
 			NamedProbePorts: true, FlexVolumeMount: true,
 			Programs: []string{"cp", "losetup", "mount"},
 		},
@@ -154,7 +152,7 @@ var table = []row{
 				ControlPlaneKubeletLocalMode: Locked, NodeLocalCRISocket: On, WaitForAllControlPlaneComponents: Graduated,
 				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
 			},
-			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
 			NamedProbePorts: true, FlexVolumeMount: true,
 			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
 			Programs: []string{"cp", "losetup", "mount"},
@@ -174,7 +172,7 @@ var table = []row{
 				ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Locked, WaitForAllControlPlaneComponents: Graduated,
 				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
 			},
-			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
 			NamedProbePorts:        true,
 			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
 			Programs: []string{"cp", "losetup", "mount"},
@@ -191,7 +189,7 @@ var table = []row{
 				ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Graduated, WaitForAllControlPlaneComponents: Graduated,
 				EtcdLearnerMode: Graduated, RootlessControlPlane: Off,
 			},
-			SchedulerServesLivez: true, SortsEnv: true, DNSCacheSkipsCluster: true,
+			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
 			NamedProbePorts:        true,
 			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
 			ProxyMode: "iptables",

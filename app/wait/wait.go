@@ -67,3 +67,9 @@ func For(ctx context.Context, log *report.Log, what string, timeout time.Duratio
 		}
 	}
 }
+
+// IsFatal reports whether err was marked by Fatal.
+func IsFatal(err error) bool {
+	_, isFatal := errors.AsType[fatalError](err)
+	return isFatal
+}

@@ -1,0 +1,197 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/kubeconfig"
+	"slipway/app/manifest"
+	"slipway/app/pki"
+)
+
+const (
+	renewWithin = 30 * 24 * time.Hour
+	restartPods = "then restart the control-plane pods"
+	rejoin      = "run `slipway reset` and join the node again"
+)
+
+func (e *exam) certsDir() pki.Dir {
+	ca := cmp.Or(e.file(release.APIServer, "service-account-key-file"), e.kubelet.config.Authentication.X509.ClientCAFile)
+	if ca == "" {
+		return api.DefaultCertificatesDir
+	}
+	return pki.Dir(filepath.Dir(ca))
+}
+
+func (e *exam) checkCertificates(context.Context) []Finding {
+	dir := e.certsDir()
+	var findings []Finding
+	var expiries []time.Time
+	for _, spec := range pki.Specs {
+		path := dir.Cert(spec.File)
+		renew := "run `slipway certs renew " + pki.Name(spec.File) + "`, " + restartPods
+		remake := "move it and its key away, run `slipway init phase certs " + pki.Name(spec.File) + " --config FILE`, " + restartPods
+		if spec.Issuer == "" {
+			renew, remake = "rotate this authority by hand; no command renews one", "restore it and its key from another control-plane node or a backup"
+		}
+		chain, err := pki.ReadCerts(e.Host, path)
+		if errors.Is(err, fs.ErrNotExist) && !e.isRead(path) {
+			continue
+		}
+		if err != nil {
+			findings = append(findings, found(Problem, "%v", err).fix("%s", remake))
+			continue
+		}
+		expiries = append(expiries, chain[0].NotAfter)
+		findings = append(findings, e.judgeDates(path, chain[0], renewWithin, renew)...)
+		if err := e.fits(dir, spec, chain); err != nil {
+			findings = append(findings, found(Problem, "%s: %v", path, err).fix("%s", remake))
+		}
+		if missing := (pki.Identity{SANs: e.namesOf(spec.File)}).MissingFrom(chain[0]); len(missing) > 0 {
+			findings = append(findings, found(Problem, "%s is not valid for %s", path, strings.Join(missing, ", ")).
+				fix("add that to its SANs in the config, %s", remake))
+		}
+	}
+	if expiries == nil {
+		return findings
+	}
+	return orOK(findings, "%d in %s are valid, the first to expire until %s", len(expiries), dir, slices.MinFunc(expiries, time.Time.Compare).Format(time.DateOnly))
+}
+
+// isRead reports whether the kubelet or a static pod is told to read the file.
+func (e *exam) isRead(path string) bool {
+	for _, pod := range e.pods {
+		if slices.Contains(manifest.InputFiles(pod), path) {
+			return true
+		}
+	}
+	return path == e.kubelet.config.Authentication.X509.ClientCAFile
+}
+
+// fits checks a certificate against its key and its issuer.
+func (e *exam) fits(dir pki.Dir, spec pki.Spec, chain []*x509.Certificate) error {
+	key, err := pki.ReadKey(e.Host, dir.Key(spec.File))
+	switch {
+	case spec.Issuer == "" && errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case !pki.KeyFits(key, chain[0]):
+		return errors.New("it does not belong to the key " + dir.Key(spec.File))
+	case spec.Issuer == "":
+		return nil
+	}
+	return e.issuedBy(spec.Issuer, chain)
+}
+
+// issuedBy passes if the authority cannot be read, which is a finding of its own.
+func (e *exam) issuedBy(authority string, chain []*x509.Certificate) error {
+	bundle, _ := pki.ReadCerts(e.Host, e.certsDir().Cert(authority))
+	if bundle == nil {
+		return nil
+	}
+	return (&pki.Authority{File: authority, Bundle: bundle}).Issued(chain)
+}
+
+// namesOf lists the names by which this node's files say that a certificate's holder is reached.
+func (e *exam) namesOf(file string) []string {
+	switch file {
+	case "etcd/server":
+		return hostsOf(e.flag(release.Etcd, "advertise-client-urls"))
+	case "etcd/peer":
+		return hostsOf(e.flag(release.Etcd, "initial-advertise-peer-urls"))
+	case pki.APIServer:
+		var names []string
+		if ip := (api.Networking{ServiceSubnet: e.flag(release.APIServer, "service-cluster-ip-range")}).APIServiceIP(); ip.IsValid() {
+			names = append(names, ip.String())
+		}
+		for _, path := range e.kubeconfigs() {
+			// With SNI certificates, a name need not be in this one.
+			if file, err := kubeconfig.Load(e.Host, path); err == nil && e.flag(release.APIServer, "tls-sni-cert-key") == "" && file.Cluster.TLSServerName == "" {
+				names = append(names, hostsOf(file.Cluster.Server)...)
+			}
+		}
+		return names
+	}
+	return nil
+}
+
+func (e *exam) judgeDates(what string, cert *x509.Certificate, notice time.Duration, renew string) []Finding {
+	switch left := cert.NotAfter.Sub(e.now); {
+	case e.now.Before(cert.NotBefore):
+		return []Finding{found(Problem, "%s is not valid before %s", what, cert.NotBefore.Format(time.RFC3339)).
+			fix("set this machine's clock, which says %s", e.now.UTC().Format(time.RFC3339))}
+	case left < 0:
+		return []Finding{found(Problem, "%s expired at %s", what, cert.NotAfter.Format(time.RFC3339)).fix("%s", renew)}
+	case left < notice:
+		return []Finding{found(Warning, "%s expires at %s", what, cert.NotAfter.Format(time.RFC3339)).fix("%s", renew)}
+	}
+	return nil
+}
+
+// kubeconfigs lists those that exist or that something needs.
+func (e *exam) kubeconfigs() []string {
+	paths := []string{e.kubelet.kubeconfig()}
+	for _, name := range []string{kubeconfig.Admin, kubeconfig.SuperAdmin, kubeconfig.ControllerManager, kubeconfig.Scheduler} {
+		if path := kubeconfig.Path(name); e.Exists(path) || e.isRead(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func (e *exam) checkKubeconfigs(context.Context) []Finding {
+	var findings []Finding
+	var names []string
+	for _, path := range e.kubeconfigs() {
+		names = append(names, filepath.Base(path))
+		findings = append(findings, e.checkKubeconfig(path)...)
+	}
+	return orOK(findings, "valid: %s", strings.Join(names, ", "))
+}
+
+func (e *exam) checkKubeconfig(path string) []Finding {
+	name := filepath.Base(path)
+	renew := "run `slipway certs renew " + name + "`, then restart or copy it to whatever uses it"
+	remake := "move it away and run `slipway init phase kubeconfig " + strings.TrimSuffix(name, ".conf") + " --config FILE`"
+	if path == e.kubelet.kubeconfig() {
+		remake = "make a new one on a control-plane node with `slipway kubeconfig user --org system:nodes --client-name system:node:" + e.name +
+			"`, put it there and restart the kubelet; or " + rejoin
+		renew = remake
+	}
+	file, err := kubeconfig.Load(e.Host, path)
+	if err == nil {
+		_, err = file.Embedded(e.Host)
+	}
+	if err == nil && file.User.ClientCertificate == "" && file.User.ClientCertificateData == nil {
+		if file.HasCredentials() {
+			return nil
+		}
+		err = errors.New("kubeconfig " + path + ": it has no credentials")
+	}
+	var chain []*x509.Certificate
+	if err == nil {
+		chain, err = file.ClientCerts(e.Host)
+	}
+	if err != nil {
+		return []Finding{found(Problem, "%v", err).fix("%s", remake)}
+	}
+	if err := e.issuedBy(pki.ClusterCA, chain); err != nil {
+		return []Finding{found(Problem, "the certificate in %s is %v", path, err).fix("%s", remake)}
+	}
+	notice := renewWithin
+	if path == e.kubelet.kubeconfig() && file.User.ClientCertificate != "" {
+		// A kubelet rotates its certificate before nine tenths of its life are over.
+		notice = chain[0].NotAfter.Sub(chain[0].NotBefore) / 10
+	}
+	return e.judgeDates("the certificate in "+path, chain[0], notice, renew)
+}

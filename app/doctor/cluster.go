@@ -1,0 +1,128 @@
+package doctor
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api/release"
+	"slipway/app/cluster"
+	"slipway/app/etcd"
+)
+
+const (
+	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
+	defaultEtcdQuota   = 2 << 30
+	etcdAnswerTime     = 2 * time.Second
+)
+
+func (e *exam) checkEtcd(ctx context.Context) []Finding {
+	pod := e.pods[release.Etcd]
+	if pod == nil {
+		return nil
+	}
+	local := etcd.LocalOf(pod)
+	client, err := etcd.Connect(e.Host, e.certsDir(), local.ClientURLs, etcdAnswerTime)
+	if err != nil {
+		return []Finding{found(Unknown, "%v", err)}
+	}
+	defer client.Close()
+	members, err := client.Examine(ctx, e.Host)
+	if err != nil {
+		return []Finding{found(Unknown, "this node's member does not answer; run doctor on another control-plane node to see the rest")}
+	}
+	quota, _ := strconv.ParseInt(e.flag(release.Etcd, "quota-backend-bytes"), 10, 64)
+	if quota <= 0 {
+		quota = defaultEtcdQuota
+	}
+	return judgeEtcd(members, quota)
+}
+
+func judgeEtcd(members etcd.Members, quota int64) []Finding {
+	const shrink = "compact and defragment each member with etcdctl, or raise quota-backend-bytes"
+	var findings []Finding
+	voters := members.Voters()
+	if !members.HasQuorum() {
+		findings = append(findings, found(Problem, "etcd has no quorum: it needs %d of its %d voting members", members.Quorum(), len(voters)).
+			fix("bring back the members that do not answer; if they are lost for good, restore a snapshot"))
+	}
+	// Every member reports the alarms of all.
+	alarms := map[string]bool{}
+	for _, member := range members {
+		remove := "remove it with `etcdctl member remove " + strconv.FormatUint(member.ID, 16) + "`"
+		switch {
+		case member.Learner:
+			findings = append(findings, found(Warning, "the member %s is a learner, so its join has not finished and no other can begin", member.Label()).
+				fix("run the same join again on that node, or %s", remove))
+		case member.Problem != nil && (!member.Answers || members.HasQuorum()):
+			findings = append(findings, found(Problem, "the member %s is not healthy: %v", member.Label(), member.Problem).
+				fix("run doctor on that node; if the node is gone for good, %s", remove))
+		case member.DBSize > quota/10*8:
+			findings = append(findings, found(Warning, "the database of %s takes %d of %d MiB", member.Label(), member.DBSize/mebibyte, quota/mebibyte).fix(shrink))
+		}
+		for _, alarm := range member.Alarms {
+			if alarm = strings.Join(strings.Fields(alarm), " "); alarms[alarm] {
+				continue
+			}
+			alarms[alarm] = true
+			fix := "reset that member's node and join it again, then run `etcdctl alarm disarm`"
+			if strings.Contains(alarm, "NOSPACE") {
+				fix = shrink + ", then run `etcdctl alarm disarm`"
+			}
+			findings = append(findings, found(Problem, "etcd takes no writes, because of the alarm %s", alarm).fix("%s", fix))
+		}
+	}
+	return orOK(findings, "%d of %d members are healthy, with no alarm", len(members.Healthy()), len(members))
+}
+
+// checkNode asks with the kubelet's credentials, so it sees the API as the kubelet does.
+func (e *exam) checkNode(ctx context.Context) []Finding {
+	client, err := cluster.Open(e.Host, e.kubelet.kubeconfig(), answerTime)
+	if err != nil {
+		return []Finding{found(Unknown, "the kubelet's kubeconfig cannot be used")}
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	defer cancel()
+	node, err := client.Core.Nodes().Get(ctx, e.name, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		return judgeNode(node)
+	case apierrors.IsNotFound(err):
+		return []Finding{found(Problem, "the cluster has no Node %s", e.name).
+			fix("restart the kubelet, which registers only when it starts, and check that the host name or --hostname-override is still %s", e.name)}
+	case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
+		return []Finding{found(Problem, "the API refuses the kubelet's credentials: %v", err).fix("mend any problem with its kubeconfig above; otherwise %s", rejoin)}
+	}
+	return []Finding{found(Problem, "the API at %s cannot be reached: %v", client.Config.Host, err).
+		fix("mend any problem above; otherwise run doctor on a control-plane node, and check the route, firewall and load balancer on the way")}
+}
+
+func judgeNode(node *corev1.Node) []Finding {
+	var findings []Finding
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == uninitializedTaint {
+			findings = append(findings, found(Problem, "Node %s is waiting for an external cloud provider to initialize it (taint %s)", node.Name, taint.Key).
+				fix("install the provider's cloud-controller-manager, or read its log; until then ordinary pods are not scheduled here"))
+		}
+	}
+	for _, condition := range node.Status.Conditions {
+		switch condition.Type {
+		case corev1.NodeReady:
+			if condition.Status != corev1.ConditionTrue {
+				findings = append(findings, found(Problem, "Node %s is not Ready: %s", node.Name, condition.Message).
+					fix("mend the other problems here; the kubelet then reports again within ten seconds"))
+			}
+		case corev1.NodeDiskPressure, corev1.NodeMemoryPressure, corev1.NodePIDPressure:
+			if condition.Status == corev1.ConditionTrue {
+				findings = append(findings, found(Problem, "Node %s is under %s, so pods are evicted", node.Name, condition.Type).
+					fix("free some of that resource on this machine"))
+			}
+		}
+	}
+	return orOK(findings, "Node %s is Ready", node.Name)
+}

@@ -1,0 +1,160 @@
+// Package doctor examines a node from its own files and processes, and changes nothing.
+// The API adds to what it finds, but is not needed.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/api/release"
+	"slipway/app/cri"
+	"slipway/app/diagnose"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/kubelet"
+	"slipway/app/manifest"
+)
+
+const (
+	// answerTime is how long anything is waited for.
+	answerTime = 5 * time.Second
+	// history is how far back logs are read. It exceeds the kubelet's longest back-off.
+	history = 10 * time.Minute
+)
+
+// exam holds what the checks share.
+type exam struct {
+	*host.Host
+	now     time.Time
+	name    string
+	socket  string
+	kubelet kubeletSettings
+	// pods holds the control plane's manifests that parse.
+	pods map[release.Component]*corev1.Pod
+
+	runtime  func() (cri.Info, error)
+	problems func() []diagnose.Problem
+}
+
+type check struct {
+	name string
+	// run returns nothing if the check does not apply to this node.
+	run func(context.Context) []Finding
+}
+
+func (e *exam) checks() []check {
+	checks := []check{
+		{"setup", e.checkSetup},
+		{"disk", e.checkDisk},
+		{"address", e.checkAddress},
+		{"certificates", e.checkCertificates},
+		{"kubeconfigs", e.checkKubeconfigs},
+		{"runtime", e.checkRuntime},
+		{"cgroup-driver", e.checkCgroupDriver},
+		{"swap", e.checkSwap},
+		{"kubelet", e.checkKubelet},
+		{"manifests", e.checkManifests},
+	}
+	for _, component := range manifest.Present(e.Host) {
+		checks = append(checks, check{string(component), func(ctx context.Context) []Finding { return e.checkPod(ctx, component) }})
+	}
+	return append(checks, check{"etcd-cluster", e.checkEtcd}, check{"node", e.checkNode}, check{"pod-network", e.checkPodNetwork})
+}
+
+// Examine runs every check. An empty socket means the one that the kubelet uses.
+func Examine(ctx context.Context, h *host.Host, socket string) Report {
+	e := newExam(ctx, h, socket)
+	checks := e.checks()
+	if !e.isNode() {
+		checks = checks[:1]
+	}
+	results := make([][]Finding, len(checks))
+	var running sync.WaitGroup
+	for i, check := range checks {
+		running.Go(func() { results[i] = check.run(ctx) })
+	}
+	running.Wait()
+
+	report := Report{APIVersion: FormatVersion, Node: e.name, ControlPlane: h.Exists(manifest.Path(release.APIServer))}
+	for i, findings := range results {
+		for _, finding := range findings {
+			finding.Check = checks[i].name
+			report.Findings = append(report.Findings, finding)
+			if finding.Status == Problem {
+				report.Problems++
+			}
+		}
+	}
+	return report
+}
+
+func newExam(ctx context.Context, h *host.Host, socket string) *exam {
+	e := &exam{Host: h, now: time.Now(), kubelet: readKubeletSettings(ctx, h), pods: map[release.Component]*corev1.Pod{}}
+	// Without a certificate that proves the name, the kubelet's own choice of one stands.
+	proven, _ := kubelet.NodeName(h)
+	hostname, _ := kubelet.Hostname()
+	e.name = cmp.Or(proven, e.kubelet.args.Get(kubelet.NameFlag), hostname)
+	if e.socket = cmp.Or(socket, e.kubelet.socket()); filepath.IsAbs(e.socket) {
+		e.socket = "unix://" + e.socket
+	}
+	for _, component := range manifest.All {
+		if pod, err := manifest.Read(h, component); err == nil {
+			e.pods[component] = pod
+		}
+	}
+	e.runtime = sync.OnceValues(func() (cri.Info, error) {
+		runtime, err := cri.Dial(h, e.socket)
+		if err != nil {
+			return cri.Info{}, err
+		}
+		defer runtime.Close()
+		ctx, cancel := context.WithTimeout(ctx, answerTime)
+		defer cancel()
+		return runtime.Info(ctx)
+	})
+	e.problems = sync.OnceValue(func() []diagnose.Problem {
+		// Its only error is that of a malformed socket, which checkRuntime reports.
+		problems, _ := diagnose.Examine(ctx, h, diagnose.Scope{Socket: e.socket, Components: manifest.Present(h), Since: e.now.Add(-history)})
+		return problems
+	})
+	return e
+}
+
+// isNode reports whether anybody has begun to make this machine a node.
+func (e *exam) isNode() bool {
+	return len(manifest.Present(e.Host)) > 0 ||
+		slices.ContainsFunc([]string{e.kubelet.kubeconfig(), kubeconfig.Path(kubeconfig.BootstrapKubelet), kubelet.ConfigFile}, e.Exists)
+}
+
+// diagnosed returns what the component's own logs show to be wrong with it.
+func (e *exam) diagnosed(component release.Component) []Finding {
+	for _, problem := range e.problems() {
+		if problem.Component == component {
+			return []Finding{{Status: Problem, Message: problem.Error(), Evidence: problem.Evidence, Fix: problem.Fix}}
+		}
+	}
+	return nil
+}
+
+// flag returns a flag of a static pod, or "".
+func (e *exam) flag(component release.Component, name string) string {
+	if pod := e.pods[component]; pod != nil {
+		return manifest.Args(pod).Get(name)
+	}
+	return ""
+}
+
+// file returns where the file that a static pod's flag names lies on the host, or "".
+func (e *exam) file(component release.Component, flag string) string {
+	if e.flag(component, flag) == "" {
+		return ""
+	}
+	path, _ := manifest.HostPath(e.pods[component], e.flag(component, flag))
+	return path
+}

@@ -1,0 +1,127 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/etcd"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/pki"
+	"slipway/app/report"
+)
+
+// newHost is a root with these files, on which no program can be run.
+func newHost(t *testing.T, files map[string]string) *host.Host {
+	t.Helper()
+	t.Setenv("PATH", "")
+	h := host.New(t.TempDir(), report.Discard())
+	for path, content := range files {
+		must(t, errors.Join(os.MkdirAll(filepath.Dir(h.Path(path)), 0o755), os.WriteFile(h.Path(path), []byte(content), 0o644)))
+	}
+	return h
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// expect matches each finding, as "status message", with the beginning and the end of a pattern "a*b".
+func expect(t *testing.T, findings []Finding, patterns ...string) {
+	t.Helper()
+	matches := slices.EqualFunc(findings, patterns, func(finding Finding, pattern string) bool {
+		start, later, _ := strings.Cut(pattern, "*")
+		rest, starts := strings.CutPrefix(fmt.Sprint(finding.Status, " ", finding.Message), start)
+		return starts && strings.Contains(rest, later) && (finding.Fix != "") == (finding.Status == Problem || finding.Status == Warning)
+	})
+	if !matches {
+		t.Errorf("got %+v, want %q", findings, patterns)
+	}
+}
+
+func TestBlankMachine(t *testing.T) {
+	got := Examine(t.Context(), newHost(t, nil), "")
+	expect(t, got.Findings, "problem *not a node")
+	if got.Problems != 1 || !strings.HasPrefix(got.Text(), "PROBLEM  setup") {
+		t.Errorf("got %d problems and the text %q", got.Problems, got.Text())
+	}
+}
+
+func TestKubeletSettingsComeFromItsUnit(t *testing.T) {
+	h := newHost(t, map[string]string{
+		"/etc/kubelet.env":      "# EXTRA=--commented\nEXTRA=\"--config-dir=/etc/k.d \\\n--node-ip=192.0.2.1\"\n",
+		"/etc/k.yaml":           "cgroupDriver: systemd\nfailSwapOn: true\n",
+		"/etc/k.d/10-swap.conf": "failSwapOn: false\n",
+		"/etc/k.d/20-old.bak":   "cgroupDriver: cgroupfs\n",
+	})
+	args := unitArgs(h, `ExecStart={ path=/bin/kubelet ; argv[]=/bin/kubelet $BASE ${EXTRA} ; ignore_errors=no ; pid=0 }
+Environment="BASE=--config=/etc/k.yaml --v 2" EXTRA=--hidden
+EnvironmentFiles=/etc/absent (ignore_errors=yes)
+EnvironmentFiles=/etc/kubelet.env (ignore_errors=no)
+`)
+	if want := []string{"--config=/etc/k.yaml", "--v=2", "--config-dir=/etc/k.d", "--node-ip=192.0.2.1"}; !slices.Equal(args.Strings(), want) {
+		t.Fatalf("got %q, want %q", args.Strings(), want)
+	}
+	config, err := readKubeletConfig(h, args)
+	must(t, err)
+	if settings := (kubeletSettings{args: args, config: config}); settings.refusesSwap() || settings.cgroupDriver() != "systemd" {
+		t.Errorf("got %+v", config)
+	}
+}
+
+func TestSwapAgainstTheKubeletConfig(t *testing.T) {
+	for config, want := range map[string]string{"{}": "problem swap is on (/swap)", "failSwapOn: false": "ok swap is on"} {
+		h := newHost(t, map[string]string{"/proc/swaps": "Filename\n/swap file\n", "/var/lib/kubelet/config.yaml": config})
+		expect(t, newExam(t.Context(), h, "").checkSwap(t.Context()), want)
+	}
+}
+
+func TestCertificatesAndKubeconfigs(t *testing.T) {
+	ctx, h := t.Context(), newHost(t, nil)
+	node := &api.Node{Release: release.Newest(), Local: api.APIEndpoint{AdvertiseAddress: "192.0.2.1", BindPort: 6443}}
+	node.Registration.Name, node.Cluster.EncryptionAlgorithm = "node1", api.ECDSAP256
+	node.Cluster.Default()
+	dir := pki.Dir(node.Cluster.CertificatesDir)
+	//SETUP
+	examAfter := func(d time.Duration) *exam {
+		e := newExam(ctx, h, "")
+		e.now = e.now.Add(d)
+		return e
+	}
+	const day = 24 * time.Hour
+	expect(t, examAfter(0).checkCertificates(ctx), "ok 2 in")
+	expect(t, examAfter(0).checkKubeconfigs(ctx), "ok valid: kubelet.conf")
+	expect(t, examAfter(350*day).checkCertificates(ctx), "warning *apiserver.crt expires")
+	expect(t, examAfter(366*day).checkKubeconfigs(ctx), "problem *kubelet.conf expired")
+	expect(t, examAfter(-day).checkCertificates(ctx), "problem *ca.crt is not valid before", "problem *apiserver.crt is not valid before")
+
+	file, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Kubelet))
+	must(t, err)
+	file.Cluster.Server = "https://new.example:6443"
+	must(t, file.Write(ctx, h, file.Path))
+	must(t, os.Rename(h.Path(dir.Key(pki.ClusterCA)), h.Path(dir.Key(pki.APIServer))))
+	expect(t, examAfter(0).checkCertificates(ctx), "problem *does not belong to the key", "problem *is not valid for new.example")
+}
+
+func TestEtcd(t *testing.T) {
+	up := etcd.Member{Name: "a", Answers: true}
+	down := etcd.Member{Name: "b", Problem: errors.New("silent")}
+	leaderless := etcd.Member{Name: "c", Answers: true, Problem: errors.New("no leader")}
+	alarmed := etcd.Member{Name: "d", Answers: true, DBSize: 99, Alarms: []string{"memberID:1  alarm:NOSPACE "}}
+	expect(t, judgeEtcd(etcd.Members{up, up, up}, 100), "ok 3 of 3")
+	expect(t, judgeEtcd(etcd.Members{up, up, down}, 100), "problem the member b")
+	expect(t, judgeEtcd(etcd.Members{leaderless, down}, 100), "problem etcd has no quorum", "problem the member b")
+	expect(t, judgeEtcd(etcd.Members{up, {Name: "e", Learner: true}}, 100), "warning the member e is a learner")
+	expect(t, judgeEtcd(etcd.Members{alarmed, alarmed}, 100), "warning the database", "problem *alarm:NOSPACE", "warning the database")
+}

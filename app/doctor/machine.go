@@ -1,0 +1,140 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"slipway/api/release"
+	"slipway/app/cri"
+	"slipway/app/diagnose"
+	"slipway/app/kubelet"
+	"slipway/app/manifest"
+	"slipway/app/preflight"
+)
+
+const (
+	mebibyte = 1 << 20
+	// fullBelow is less than etcd needs for its next log segment.
+	fullBelow = 64 * mebibyte
+	// lowPercent is where a kubelet begins to evict pods by default.
+	lowPercent = 10
+)
+
+func (e *exam) checkDisk(context.Context) []Finding {
+	dirs := []string{cmp.Or(e.kubelet.args.Get("root-dir"), kubelet.Dir), "/var/log/pods"}
+	if pod := e.pods[release.Etcd]; pod != nil && manifest.EtcdDataDir(pod) != "" {
+		dirs = append(dirs, manifest.EtcdDataDir(pod))
+	}
+	var findings []Finding
+	least := ^uint64(0)
+	for _, dir := range dirs {
+		space, err := e.Space(dir)
+		if err != nil {
+			findings = append(findings, found(Unknown, "%v", err))
+			continue
+		}
+		least = min(least, space.Free)
+		low := found(Warning, "the disk of %s has %d of %d MiB free", dir, space.Free/mebibyte, space.Total/mebibyte).
+			fix("free some space there, or grow the disk")
+		if space.Free < fullBelow {
+			low.Status = Problem
+		}
+		if space.Free < max(fullBelow, space.Total/100*lowPercent) {
+			findings = append(findings, low)
+		}
+	}
+	return orOK(findings, "at least %d MiB are free for %s", least/mebibyte, strings.Join(dirs, ", "))
+}
+
+// checkAddress finds addresses in the node's files that the machine no longer has.
+func (e *exam) checkAddress(context.Context) []Finding {
+	const restore = "give the machine that address again, and make it static"
+	var findings []Finding
+	var named int
+	examine := func(user, text string, status Status, otherwise string) {
+		address, err := netip.ParseAddr(text)
+		if err != nil || address.IsUnspecified() || address.IsLoopback() {
+			return
+		}
+		if named++; !preflight.HasAddress(address) {
+			findings = append(findings, found(status, "%s %s, which this machine does not have", user, address).fix("%s; or %s", restore, otherwise))
+		}
+	}
+	for _, listener := range hostsOf(e.flag(release.Etcd, "listen-peer-urls")) {
+		examine("etcd listens on", listener, Problem, "reset the node and join it again (on the only control-plane node, save etcd's data first)")
+	}
+	// With an external etcd, the advertised address can be one that NAT brings here.
+	examine("the API server advertises", e.flag(release.APIServer, "advertise-address"), Warning, "make sure that it is forwarded to this machine")
+	for address := range strings.SplitSeq(e.kubelet.args.Get("node-ip"), ",") {
+		examine("the kubelet's --node-ip is", address, Problem, fmt.Sprintf("change it in %s and restart the kubelet", kubelet.FlagsFile))
+	}
+	if named == 0 {
+		return nil
+	}
+	return orOK(findings, "the machine has the addresses that its files name")
+}
+
+func hostsOf(urls string) []string {
+	var hosts []string
+	for text := range strings.SplitSeq(urls, ",") {
+		if parsed, err := url.Parse(text); err == nil && parsed.Hostname() != "" {
+			hosts = append(hosts, parsed.Hostname())
+		}
+	}
+	return hosts
+}
+
+func (e *exam) checkRuntime(context.Context) []Finding {
+	if findings := e.diagnosed(diagnose.Runtime); findings != nil {
+		return findings
+	}
+	info, err := e.runtime()
+	if err != nil {
+		return []Finding{found(Problem, "%v", err).fix("%s", cri.StartAdvice(e.socket))}
+	}
+	return orOK(nil, "%s %s answers at %s", info.Name, info.Version, e.socket)
+}
+
+func (e *exam) checkCgroupDriver(context.Context) []Finding {
+	info, err := e.runtime()
+	switch {
+	case info.TellsKubelet:
+		return orOK(nil, "the kubelet takes its driver, %s, from the runtime", info.CgroupDriver)
+	case err != nil || info.CgroupDriver == "":
+		return []Finding{found(Unknown, "the runtime does not say which driver it uses")}
+	case e.kubelet.err != nil:
+		return []Finding{found(Unknown, "the kubelet's config cannot be read")}
+	}
+	if problem, fix := preflight.CgroupDriverMismatch(info, e.kubelet.cgroupDriver()); problem != "" {
+		return []Finding{found(Problem, "%s", problem).fix("%s; the kubelet reads %s when it restarts", fix, e.kubelet.args.Get("config"))}
+	}
+	return orOK(nil, "the kubelet and the runtime both use %s", info.CgroupDriver)
+}
+
+func (e *exam) checkSwap(context.Context) []Finding {
+	switch devices := preflight.ActiveSwap(e.Host); {
+	case devices == nil:
+		return orOK(nil, "swap is off")
+	case e.kubelet.refusesSwap():
+		return []Finding{found(Problem, "swap is on (%s), and the kubelet will not start with it", strings.Join(devices, ", ")).fix("%s", preflight.SwapAdvice)}
+	}
+	return orOK(nil, "swap is on, and the kubelet allows it")
+}
+
+func (e *exam) checkPodNetwork(context.Context) []Finding {
+	info, err := e.runtime()
+	switch {
+	case err != nil:
+		return []Finding{found(Unknown, "the runtime does not answer")}
+	case info.NetworkProblem != "":
+		missing := found(Problem, "there is no pod network, so the Node stays NotReady and CoreDNS does not start").
+			fix("install a network add-on; if there is one, see why its pod on this node has not written a config to /etc/cni/net.d")
+		missing.Evidence = []string{info.NetworkProblem}
+		return []Finding{missing}
+	}
+	return orOK(nil, "the runtime has a network for pods")
+}

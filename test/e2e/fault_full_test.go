@@ -1,0 +1,174 @@
+//go:build e2e && full
+
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway/test/lab"
+	"slipway/test/labtest"
+)
+
+const fillEtcdDisk = "mkdir -p /var/lib/etcd && mount -t tmpfs -o size=1m,mode=700 tmpfs /var/lib/etcd"
+
+func ignoring(check string) []string { return []string{"--ignore-preflight-errors", check} }
+
+// patching makes a directory with one patch, for initial: patchesConfig.
+func patching(target, patch string) string {
+	return "mkdir /root/patches && echo '" + patch + "' >/root/patches/" + target + ".yaml"
+}
+
+const patchesConfig = "patches: {directory: /root/patches}"
+
+var initFaults = []fault{
+	kubeletFlagFault, etcdFlagFault, apiServerFlagFault,
+	{
+		name: "bad controller manager flag", cluster: "controllerManager: {" + bogusFlag + "}",
+		want: []string{"kube-controller-manager exits", `\| .*unknown flag: --bogus`, "fix: .*controllerManager.extraArgs"},
+	},
+	{
+		name: "bad scheduler flag", cluster: "scheduler: {" + bogusFlag + "}",
+		want: []string{"kube-scheduler exits", `\| .*unknown flag: --bogus`, "fix: .*scheduler.extraArgs"},
+	},
+	{
+		name: "unknown admission plugin", cluster: "apiServer: {extraArgs: [{name: enable-admission-plugins, value: Nonesuch}]}",
+		want: []string{"kube-apiserver exits", `\| .*Nonesuch.* is unknown`},
+	},
+	{
+		name: "file that the pod cannot see", cluster: "scheduler: {extraArgs: [{name: config, value: /etc/hidden/config.yaml}]}",
+		induce: "mkdir /etc/hidden && touch /etc/hidden/config.yaml",
+		want:   []string{"kube-scheduler exits", `\| .*/etc/hidden/config.yaml: no such file`, "fix: .*scheduler.extraVolumes"},
+	},
+	{
+		name: "bad kubelet config", kubelet: "featureGates: {Nonesuch: true}",
+		want: []string{"The kubelet is not running", `\| .*Nonesuch`},
+	},
+	{
+		name: "kubelet binary that is gone", flags: ignoring("KubeletVersion"), induce: "rm /usr/local/bin/kubelet",
+		want: []string{"The kubelet is not running", `\| .*/usr/local/bin/kubelet: No such file`},
+	},
+	{
+		name: "missing image in preflight", cluster: "etcd: {local: {imageTag: 3.6.99-0}}",
+		want: []string{`ERROR ImagePull.*etcd:3.6.99-0`},
+	},
+	{
+		name: "missing image", cluster: "etcd: {local: {imageTag: 3.6.99-0}}", initial: "nodeRegistration: {imagePullPolicy: Never}",
+		want: []string{"cannot start etcd", `\| .*etcd:3.6.99-0`, "fix: .*import the image"},
+	},
+	{
+		name:   "missing sandbox image",
+		induce: `sed -i 's|sandbox_image = .*|sandbox_image = "registry.k8s.io/pause:0.1"|' /etc/containerd/config.toml && systemctl restart containerd`,
+		want:   []string{"cannot start", `\| .*pause:0.1`, "fix: .*sandbox image"},
+	},
+	{
+		name: "stopped runtime in preflight", induce: "systemctl stop containerd",
+		want: []string{"ERROR CRI.*container runtime is not running.*systemctl enable --now containerd"},
+	},
+	{
+		name: "stopped runtime", induce: "systemctl stop containerd", flags: []string{"--skip-phases", "preflight"},
+		want: []string{"containerd is stopped", "fix: .*systemctl enable --now containerd"},
+	},
+	{
+		name: "taken port in preflight", induce: holdPort(6443),
+		want: []string{`ERROR Port-6443.*is in use by socat \(pid \d+\)`},
+	},
+	{
+		name: "taken port", induce: holdPort(2380), flags: ignoring("Port-2380"),
+		want: []string{"etcd exits", `\| .*2380: bind: address already in use`},
+	},
+	{
+		name: "full disk in preflight", induce: fillEtcdDisk,
+		want: []string{"ERROR DiskSpace.*/var/lib/etcd"},
+	},
+	{
+		name: "full disk", induce: fillEtcdDisk, flags: ignoring("DiskSpace"),
+		want: []string{"etcd exits", `\| .*no space left on device`, "fix: free some space"},
+	},
+	{
+		name: "cgroup driver mismatch in preflight", kubelet: "cgroupDriver: cgroupfs",
+		want: []string{"ERROR CgroupDriver.*cgroupDriver: systemd"},
+	},
+	{
+		name: "cgroup driver mismatch", kubelet: "cgroupDriver: cgroupfs", flags: ignoring("CgroupDriver"),
+		want: []string{"cannot start", `\| .*expected cgroupsPath`, "fix: use one cgroup driver"},
+	},
+	{
+		name: "address of another machine", initial: "localAPIEndpoint: {advertiseAddress: 10.77.0.9}",
+		want: []string{"etcd exits", `\| .*cannot assign requested address`},
+	},
+	{
+		name:    "missing host path",
+		cluster: "scheduler: {extraVolumes: [{name: extra, hostPath: /etc/absent, mountPath: /extra, pathType: File}]}",
+		want:    []string{"cannot start kube-scheduler", `\| .*/etc/absent is not a file`},
+	},
+	{
+		name: "command that is not in the image", initial: patchesConfig,
+		induce: patching("kube-scheduler+json", `[{"op": "replace", "path": "/spec/containers/0/command/0", "value": "nonesuch"}]`),
+		want:   []string{"kube-scheduler", `\| .*nonesuch.*not found`},
+	},
+	{
+		name: "manifest that the kubelet refuses", initial: patchesConfig,
+		induce: patching("kube-scheduler", `{"spec": {"dnsPolicy": "Nonesuch"}}`),
+		want:   []string{"cannot start kube-scheduler", `\| .*dnsPolicy`},
+	},
+	{
+		name: "pod that does not fit", initial: patchesConfig,
+		induce: patching("kube-scheduler", `{"spec": {"nodeSelector": {"rack": "elsewhere"}}}`),
+		want:   []string{"cannot start kube-scheduler", `\| .*(?i:affinity)`},
+	},
+}
+
+func TestInitFaults(t *testing.T) {
+	l := labtest.New(t)
+	for _, f := range initFaults {
+		host := l.Node(1)
+		t.Run(f.name, func(t *testing.T) { f.run(t, host.For(t)) })
+		host.Destroy()
+	}
+}
+
+func TestJoinFaults(t *testing.T) {
+	l := labtest.New(t)
+	controlPlane, worker := l.Node(1), l.Node(2)
+	join := worker.JoinCommand("slipway", controlPlane.Must("slipway", "init", "--kubernetes-version", lab.NewestVersion()))
+	with := func(flag string, edit func(string) string) []string {
+		command := slices.Clone(join)
+		value := slices.Index(command, flag) + 1
+		command[value] = edit(command[value])
+		return command
+	}
+
+	t.Run("wrong token", func(t *testing.T) {
+		command := with("--token", func(token string) string { return token[:7] + strings.Repeat("0", 16) })
+		expectDiagnosis(t, worker.For(t).Run(command...), "token", "fix: ")
+	})
+	t.Run("wrong CA hash", func(t *testing.T) {
+		command := with("--discovery-token-ca-cert-hash", func(string) string { return "sha256:" + strings.Repeat("0", 64) })
+		expectDiagnosis(t, worker.For(t).Run(command...), "sha256:", "fix: ")
+	})
+	t.Run("bad kubelet flag", func(t *testing.T) {
+		host := worker.For(t)
+		host.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--bogus\n")
+		expectDiagnosis(t, host.Run(join...), "The kubelet is not running", `\| .*unknown flag: --bogus`, "fix: .*/etc/default/kubelet")
+	})
+	worker.WriteFile("/etc/default/kubelet", "")
+	worker.Must(join...)
+}
+
+// The API server gives up on etcd after twenty seconds, and the kubelet starts it again.
+func TestCrashThatHealsIsNoFault(t *testing.T) {
+	host := labtest.New(t).Node(1)
+	const rule = " INPUT -p tcp --dport 2379 -j REJECT --reject-with tcp-reset"
+	host.Shell("iptables -I" + rule)
+	running := host.Start(fault{}.command(host)...)
+	labtest.Eventually(t, time.Minute, "the API server's second run", func() error {
+		return host.Run("sh", "-c", "ls /var/log/pods/*/kube-apiserver/1.log").Err()
+	})
+	host.Shell("iptables -D" + rule)
+	if result := running.Wait(); result.Code != 0 {
+		t.Fatal(result)
+	}
+}

@@ -25,6 +25,22 @@ type Node struct {
 	Timeouts Timeouts
 }
 
+// Node puts a resolved config together: the cluster's documents, and Init or else Join.
+func (c *Config) Node(version release.Release) *Node {
+	c.Cluster.KubernetesVersion = version.String()
+	node := &Node{Cluster: *c.Cluster, Release: version, Kubelet: c.Kubelet, Proxy: c.Proxy}
+	if c.Init != nil {
+		node.ControlPlane, node.Local = true, c.Init.LocalAPIEndpoint
+		node.Registration, node.Patches, node.Timeouts = c.Init.NodeRegistration, c.Init.Patches, c.Init.Timeouts
+		return node
+	}
+	node.Registration, node.Patches, node.Timeouts = c.Join.NodeRegistration, c.Join.Patches, c.Join.Timeouts
+	if c.Join.ControlPlane != nil {
+		node.ControlPlane, node.Local = true, c.Join.ControlPlane.LocalAPIEndpoint
+	}
+	return node
+}
+
 // LocalEndpoint is where this node's own API server answers.
 func (n *Node) LocalEndpoint() Endpoint {
 	return Endpoint{Host: n.Local.AdvertiseAddress, Port: n.Local.BindPort}

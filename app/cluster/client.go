@@ -20,6 +20,7 @@ import (
 
 const (
 	requestTimeout = 10 * time.Second
+	pingTimeout    = 3 * time.Second
 	// deniedPatience covers the moment between a grant of rights and its taking effect.
 	deniedPatience = 5 * time.Second
 )
@@ -68,6 +69,13 @@ func (c *Client) Within(timeout time.Duration) *Client {
 	bounded := *c
 	bounded.timeout = timeout
 	return &bounded
+}
+
+// Ping asks once, and briefly, whether the API answers this identity.
+func (c *Client) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	return c.Core.RESTClient().Get().AbsPath("/version").Do(ctx).Error()
 }
 
 // Call repeats a request for as long as it fails in a way that may pass.

@@ -35,8 +35,9 @@ type Container struct {
 // Pod is a pod sandbox.
 type Pod struct {
 	ID, Name, Namespace string
-	Ready               bool
-	Created             time.Time
+	// Static pods come from a manifest, not from the API.
+	Ready, Static bool
+	Created       time.Time
 }
 
 // StaticPods returns the sandboxes of a control-plane component, newest first.
@@ -46,8 +47,7 @@ func (r *Runtime) StaticPods(ctx context.Context, component release.Component) (
 		name := sandbox.GetMetadata().GetName()
 		prefix := string(component) + "-"
 		labelled, hasLabel := sandbox.GetLabels()["component"]
-		return sandbox.GetMetadata().GetNamespace() == "kube-system" &&
-			sandbox.GetAnnotations()["kubernetes.io/config.source"] == "file" &&
+		return sandbox.GetMetadata().GetNamespace() == "kube-system" && isStatic(sandbox) &&
 			len(name) > len(prefix) && name[:len(prefix)] == prefix && (!hasLabel || labelled == string(component))
 	})
 }
@@ -72,6 +72,7 @@ func (r *Runtime) pods(ctx context.Context, keep func(*runtimeapi.PodSandbox) bo
 				Name:      sandbox.GetMetadata().GetName(),
 				Namespace: sandbox.GetMetadata().GetNamespace(),
 				Ready:     sandbox.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY,
+				Static:    isStatic(sandbox),
 				Created:   time.Unix(0, sandbox.GetCreatedAt()),
 			})
 		}
@@ -149,6 +150,10 @@ func (r *Runtime) Remove(ctx context.Context, h *host.Host, pod Pod) error {
 		_, err := r.service.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.ID})
 		return ignoreGone(err)
 	})
+}
+
+func isStatic(sandbox *runtimeapi.PodSandbox) bool {
+	return sandbox.GetAnnotations()["kubernetes.io/config.source"] == "file"
 }
 
 func ignoreGone(err error) error {

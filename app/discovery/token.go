@@ -42,19 +42,16 @@ func byToken(ctx context.Context, h *host.Host, config api.TokenDiscovery, timeo
 	if err != nil {
 		return nil, err
 	}
-	endpoint, err := api.ParseEndpoint(config.APIServerEndpoint)
+	server, err := serverURL(config.APIServerEndpoint)
 	if err != nil {
 		return nil, err
-	}
-	if endpoint.Port == 0 {
-		endpoint.Port = api.DefaultBindPort
 	}
 	if len(config.CACertHashes) == 0 && !config.UnsafeSkipCAVerification {
 		return nil, report.WithFix(errors.New("token discovery needs the hash of the cluster's CA"), newCommand)
 	}
-	d := &tokenDiscovery{h: h, server: endpoint.URL(), token: token, pins: config.CACertHashes}
+	d := &tokenDiscovery{h: h, server: server, token: token, pins: config.CACertHashes}
 	var found *kubeconfig.File
-	err = retry(ctx, h, "the cluster at "+endpoint.String(), timeout, func(ctx context.Context) (err error) {
+	err = retry(ctx, h, "the cluster at "+server, timeout, func(ctx context.Context) (err error) {
 		found, err = d.attempt(ctx)
 		return err
 	})
@@ -139,4 +136,25 @@ func (d *tokenDiscovery) unsigned() error {
 // IsPinned reports whether one of the hashes is the authority's.
 func IsPinned(pins []string, ca *x509.Certificate) bool {
 	return slices.ContainsFunc(pins, func(pin string) bool { return strings.EqualFold(pin, pki.Pin(ca)) })
+}
+
+// Verify reports, as an error, whether the server at an endpoint has a certificate from one of the authorities.
+func Verify(ctx context.Context, address string, authorities []*x509.Certificate) error {
+	server, err := serverURL(address)
+	if err != nil {
+		return err
+	}
+	_, err = fetch(ctx, httpClient(&tls.Config{RootCAs: pki.Pool(authorities)}), server+"/version", "")
+	if _, answered := errors.AsType[statusError](err); answered || err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot confirm that %s is this node's cluster: %w", address, err)
+}
+
+func serverURL(address string) (string, error) {
+	endpoint, err := api.ParseEndpoint(address)
+	if endpoint.Port == 0 {
+		endpoint.Port = api.DefaultBindPort
+	}
+	return endpoint.URL(), err
 }

@@ -51,6 +51,13 @@ func Connect(h *host.Host, certs pki.Dir, endpoints []string, timeout time.Durat
 	return client, err
 }
 
+// Within returns the same client with another bound on its retries.
+func (c *Client) Within(timeout time.Duration) *Client {
+	bounded := *c
+	bounded.timeout = timeout
+	return &bounded
+}
+
 // Close ends the connections.
 func (c *Client) Close() { _ = c.etcd.Close() }
 

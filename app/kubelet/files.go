@@ -82,7 +82,9 @@ func SameConfig(a, b []byte) bool {
 }
 
 // ReadConfig returns the meaning of the config file on disk.
-func ReadConfig(h *host.Host) (*kubeletapi.KubeletConfiguration, error) { return readView(h, ConfigFile) }
+func ReadConfig(h *host.Host) (*kubeletapi.KubeletConfiguration, error) {
+	return readView(h, ConfigFile)
+}
 
 // Socket returns the CRI socket that this node's files name, or "".
 func Socket(h *host.Host) string {

@@ -76,7 +76,9 @@ next:
 func EncodeFlags(args api.Args) (host.File, error) {
 	words := args.Strings()
 	for i, word := range words {
-		if strings.ContainsFunc(word, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) || strings.ContainsRune("\"\\`", r) }) {
+		if strings.ContainsFunc(word, func(r rune) bool {
+			return unicode.IsSpace(r) || unicode.IsControl(r) || strings.ContainsRune("\"\\`", r)
+		}) {
 			return host.File{}, report.WithFix(fmt.Errorf("the kubelet flag %q has a space, quote or backslash, which %s cannot carry", args[i].Name, FlagsFile),
 				"remove it, or make the setting in a KubeletConfiguration")
 		}

@@ -23,7 +23,7 @@ const EtcdURLsAnnotation = "kubeadm.kubernetes.io/etcd.advertise-client-urls"
 const (
 	EtcdClientPort  = 2379
 	EtcdPeerPort    = 2380
-	etcdMetricsPort = 2381
+	EtcdMetricsPort = 2381
 )
 
 func etcd(node *api.Node, facts Facts) blueprint {
@@ -32,7 +32,7 @@ func etcd(node *api.Node, facts Facts) blueprint {
 	loopback := api.Loopback(address)
 	clientURL := api.Endpoint{Host: address, Port: EtcdClientPort}.URL()
 	peerURL := api.Endpoint{Host: address, Port: EtcdPeerPort}.URL()
-	metricsURL := "http://" + api.Endpoint{Host: loopback, Port: etcdMetricsPort}.String()
+	metricsURL := "http://" + api.Endpoint{Host: loopback, Port: EtcdMetricsPort}.String()
 	// The initial cluster must agree with a name or peer URL that the user has changed.
 	self := cmp.Or(local.ExtraArgs.Get("name"), node.Registration.Name) + "=" + cmp.Or(local.ExtraArgs.Get("initial-advertise-peer-urls"), peerURL)
 
@@ -90,7 +90,7 @@ func EtcdVersion(node *api.Node) release.EtcdVersion {
 
 // etcdProbes follow the first metrics listener. A wildcard there is probed on its family's loopback.
 func etcdProbes(metricsURLs, loopback string) probes {
-	health := probes{host: loopback, port: etcdMetricsPort, scheme: corev1.URISchemeHTTP, liveness: "/livez", readiness: "/readyz", startup: "/readyz"}
+	health := probes{host: loopback, port: EtcdMetricsPort, scheme: corev1.URISchemeHTTP, liveness: "/livez", readiness: "/readyz", startup: "/readyz"}
 	first, _, _ := strings.Cut(metricsURLs, ",")
 	listener, err := url.Parse(strings.TrimSpace(first))
 	if err != nil {

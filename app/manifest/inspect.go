@@ -2,7 +2,9 @@ package manifest
 
 import (
 	"cmp"
+	"fmt"
 	"net"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -11,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/host"
 )
 
 // Container returns the component's own container, which a patch may have given company.
@@ -78,4 +82,53 @@ func InputFiles(pod *corev1.Pod) []string {
 func EtcdDataDir(pod *corev1.Pod) string {
 	dir, _ := HostPath(pod, Args(pod).Get("data-dir"))
 	return dir
+}
+
+// Release returns the version of this node's API server, by its manifest.
+func Release(h *host.Host) (release.Release, error) {
+	pod, err := Read(h, release.APIServer)
+	if err != nil {
+		return release.Release{}, err
+	}
+	return ReleaseOf(pod)
+}
+
+// ReleaseOf returns the Kubernetes version that a pod's image tag names.
+func ReleaseOf(pod *corev1.Pod) (release.Release, error) {
+	found, err := release.Parse(strings.ReplaceAll(Tag(pod), "_", "+"))
+	if err != nil {
+		return found, fmt.Errorf("the image of %s: %w", pod.Name, err)
+	}
+	return found, nil
+}
+
+// LocalAPI returns where an API server's pod listens.
+func LocalAPI(pod *corev1.Pod) api.APIEndpoint {
+	if endpoint, err := api.ParseEndpoint(pod.Annotations[EndpointAnnotation]); err == nil && endpoint.Port != 0 {
+		return api.APIEndpoint{AdvertiseAddress: endpoint.Host, BindPort: endpoint.Port}
+	}
+	port, _ := strconv.ParseUint(Args(pod).Get("secure-port"), 10, 16)
+	return api.APIEndpoint{AdvertiseAddress: Args(pod).Get("advertise-address"), BindPort: cmp.Or(int32(port), api.DefaultBindPort)}
+}
+
+// Ports returns the TCP ports on which a component's pod listens, each with its address or "" for all.
+func Ports(pod *corev1.Pod) []api.Endpoint {
+	args := Args(pod)
+	listeners := args.Get("listen-client-urls") + "," + args.Get("listen-peer-urls") + "," + ProbeURL(pod, Container(pod).LivenessProbe)
+	var ports []api.Endpoint
+	for text := range strings.SplitSeq(listeners, ",") {
+		listener, err := url.Parse(text)
+		if err != nil {
+			continue
+		}
+		endpoint, err := api.ParseEndpoint(listener.Host)
+		if err != nil || slices.ContainsFunc(ports, func(known api.Endpoint) bool { return known.Port == endpoint.Port }) {
+			continue
+		}
+		if pod.Name == string(release.APIServer) {
+			endpoint.Host = args.Get("bind-address")
+		}
+		ports = append(ports, endpoint)
+	}
+	return ports
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"slipway/api"
 	"slipway/app/host"
@@ -26,6 +27,15 @@ func (d Dir) Key(file string) string { return filepath.Join(string(d), file+".ke
 
 // PublicKey is the path of a bare public key.
 func (d Dir) PublicKey(file string) string { return filepath.Join(string(d), file+".pub") }
+
+// Files lists every path that init could write here, each certificate before its key.
+func (d Dir) Files() []string {
+	files := []string{d.PublicKey(ServiceAccount), d.Key(ServiceAccount)}
+	for _, spec := range slices.Backward(Specs) {
+		files = append(files, d.Cert(spec.File), d.Key(spec.File))
+	}
+	return files
+}
 
 // Authority loads a certificate authority. A certificate with no key is an external one.
 func (d Dir) Authority(h *host.Host, file string) (*Authority, error) {

@@ -1,0 +1,125 @@
+package phases
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/yaml"
+
+	"slipway/api/release"
+	"slipway/app/cluster"
+	"slipway/app/etcd"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/manifest"
+	"slipway/app/report"
+	"slipway/app/token"
+	"slipway/app/unfinished"
+)
+
+// checkResumable refuses the two corrections that the data of an earlier attempt cannot follow.
+func (s *Init) checkResumable(h *host.Host) error {
+	hasData := etcd.HasData(h, localDataDir(s.node))
+	if s.node.Cluster.Etcd.External != nil {
+		hasData = h.Exists(manifest.Path(release.APIServer))
+	}
+	for _, setting := range []struct{ name, earlier, now string }{
+		{"kubernetesVersion", s.earlier.KubernetesVersion, s.node.Release.String()},
+		{"networking.serviceSubnet", s.earlier.ServiceSubnet, s.node.Cluster.Networking.ServiceSubnet},
+	} {
+		if hasData && setting.earlier != setting.now {
+			return report.WithFix(fmt.Errorf("%s is %s, but etcd holds the data of an unfinished init with %s", setting.name, setting.now, setting.earlier),
+				"go back to %s, or run `slipway reset` to discard that attempt", setting.earlier)
+		}
+	}
+	h.Log.Infof("Going on with an init that did not finish")
+	return nil
+}
+
+// confirmFinished reports whether an established node is what the config describes, and healthy.
+// If it is not, the difference is kept for preflight's refusal. Nothing is changed either way.
+func (s *Init) confirmFinished(ctx context.Context, h *host.Host) (finished bool, err error) {
+	if s.difference, err = s.fileDifference(ctx, h); err != nil || s.difference != nil {
+		return false, err
+	}
+	if err := s.awaitControlPlane(ctx, h); err != nil {
+		return false, fmt.Errorf("this node is set up as the config says, but is not healthy: %w", err)
+	}
+	if h.Exists(s.adminPath()) {
+		client, err := cluster.Open(h, s.adminPath(), s.node.Timeouts.KubernetesAPICall.Duration)
+		if err != nil {
+			return false, err
+		}
+		if s.difference = s.storedDifference(ctx, h, client); s.difference != nil {
+			return false, nil
+		}
+		if err := s.recallToken(ctx, h, client); err != nil {
+			return false, err
+		}
+	}
+	h.Log.Infof("This node is set up as the config says; nothing was changed")
+	if s.Includes("show-join-command") && h.Exists(s.adminPath()) {
+		return true, s.showJoinCommand(ctx, h)
+	}
+	return true, nil
+}
+
+// fileDifference rehearses the phases that write files.
+func (s *Init) fileDifference(ctx context.Context, h *host.Host) ([]string, error) {
+	probe := &Init{Config: s.Config, KubeconfigDir: s.KubeconfigDir, setup: s.setup}
+	probe.earlier = &unfinished.Marker{}
+	// An admin may have taken these away on purpose.
+	for _, spec := range kubeconfig.Specs {
+		if (spec.File == kubeconfig.Admin || spec.File == kubeconfig.SuperAdmin) && !h.Exists(kubeconfig.Path(spec.File)) {
+			probe.Skip = append(probe.Skip, "kubeconfig/"+spec.Name())
+		}
+	}
+	probe.Skip = append(probe.Skip, s.Skip...)
+	list := slices.DeleteFunc(probe.Phases(), func(phase Phase) bool {
+		return !slices.Contains([]string{"certs", "kubeconfig", "etcd", "control-plane"}, phase.Name)
+	})
+	rehearsal := h.Rehearsal().WithLog(report.Discard())
+	if err := probe.run(ctx, rehearsal, append(list, Phase{Name: "kubelet-start", Run: probe.writeKubeletFiles})); err != nil {
+		if ctx.Err() != nil {
+			return nil, err
+		}
+		return []string{err.Error()}, nil
+	}
+	return describe(rehearsal.Changes()), nil
+}
+
+func (s *Init) storedDifference(ctx context.Context, h *host.Host, client *cluster.Client) []string {
+	if !s.Includes("upload-config/kubeadm") {
+		return nil
+	}
+	stored, err := client.StoredConfig(ctx, h)
+	if err != nil {
+		return []string{err.Error()}
+	}
+	// What was read from YAML can be marshalled.
+	before, _ := yaml.Marshal(stored.Cluster)
+	after, _ := yaml.Marshal(s.node.Cluster)
+	return report.Lines(report.Diff("ConfigMap kube-system/"+cluster.ConfigName, string(before), string(after), 1))
+}
+
+// recallToken finds the first token of the config among the live ones. One that is gone stays gone.
+func (s *Init) recallToken(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	live, err := token.List(ctx, h, client)
+	if found, isLive := token.FindLive(live, s.tokens()[0]); isLive {
+		s.Invitation.Token = found.Reveal()
+	}
+	return err
+}
+
+// describe turns changes into evidence.
+func describe(changes []host.Change) []string {
+	var lines []string
+	for _, change := range changes {
+		if change.Diff == "" {
+			lines = append(lines, fmt.Sprintf("would %s %s", change.Verb, change.Target))
+		}
+		lines = append(lines, report.Lines(change.Diff)...)
+	}
+	return lines
+}

@@ -1,0 +1,116 @@
+package phases
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"fmt"
+	"slices"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/discovery"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/kubelet"
+	"slipway/app/manifest"
+	"slipway/app/pki"
+	"slipway/app/preflight"
+	"slipway/app/report"
+	"slipway/app/token"
+)
+
+// confirmFinished reports whether an established node has joined as the config says, and is healthy.
+// It needs no token, which may have expired. A node that differs is refused unless the checks are waived.
+func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool, err error) {
+	// Only what the JoinConfiguration decides is compared: the cluster's documents may have moved on.
+	own := api.Config{Join: s.Config.Join, Cluster: &api.ClusterConfiguration{}}
+	s.node = own.Node(release.Newest())
+	difference := s.difference(ctx, h)
+	if difference != nil {
+		if !s.Includes("preflight") {
+			return false, nil
+		}
+		checks := append(s.ownFiles(), preflight.PortFree("", defaultKubeletPort))
+		if err := preflight.Run(ctx, h.WithLog(report.Discard()), checks, s.node.Registration.IgnorePreflightErrors); err != nil {
+			return false, refusal(err, difference)
+		}
+		return false, nil
+	}
+	if !h.DryRun() {
+		// A node that has joined has no reason to take minutes.
+		s.node.Timeouts.TLSBootstrap = s.node.Timeouts.KubernetesAPICall
+		err = s.watching(ctx, h, nil, func(ctx context.Context) error {
+			_, err := s.awaitOwnNode(ctx, h)
+			return err
+		})
+		if err = cmp.Or(err, s.awaitControlPlane(ctx, h)); err != nil {
+			return false, fmt.Errorf("this node has joined as the config says, but is not healthy: %w", err)
+		}
+	}
+	h.Log.Infof("This node has joined the cluster as %s already; nothing was changed", s.node.Registration.Name)
+	return true, nil
+}
+
+func (s *Join) difference(ctx context.Context, h *host.Host) []string {
+	file, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Kubelet))
+	if err != nil {
+		return []string{err.Error()}
+	}
+	name, nameErr := kubelet.NodeName(h)
+	flags, flagsErr := kubelet.ReadFlags(h)
+	hostname, hostnameErr := kubelet.Hostname()
+	var inviteErr error
+	s.Invitation, inviteErr = token.Invite(h, file)
+	if err := cmp.Or(nameErr, flagsErr, hostnameErr, inviteErr, s.checkSameCluster(ctx, h, file)); err != nil {
+		return []string{err.Error()}
+	}
+	have := &api.Node{Registration: api.NodeRegistration{Name: name, CRISocket: cmp.Or(kubelet.Socket(h), s.node.Registration.CRISocket)}}
+	if pod, err := manifest.Read(h, release.APIServer); err == nil {
+		have.ControlPlane, have.Local = true, manifest.LocalAPI(pod)
+	}
+	view, _ := kubelet.ReadConfig(h)
+	if view == nil {
+		return []string{kubelet.ConfigFile + " is absent or damaged"}
+	}
+	return report.Lines(report.Diff("node", summarize(have, flags), summarize(s.node, kubelet.Flags(s.node, hostname, view.RegisterWithTaints)), report.DiffContext))
+}
+
+// checkSameCluster compares the CA that the config vouches for with the one that the kubelet trusts.
+func (s *Join) checkSameCluster(ctx context.Context, h *host.Host, own *kubeconfig.File) error {
+	trusted, err := own.Authorities(h)
+	if err != nil {
+		return err
+	}
+	config := s.Config.Join.Discovery
+	switch {
+	case config.File != nil:
+		given, err := discovery.ReadFile(ctx, h, config.File.KubeConfigPath, glance)
+		if err != nil {
+			return err
+		}
+		if named, err := given.Authorities(h); err != nil || pki.ShareAuthority(named, trusted) {
+			return err
+		}
+	case len(config.BootstrapToken.CACertHashes) > 0:
+		if slices.ContainsFunc(trusted, func(ca *x509.Certificate) bool { return discovery.IsPinned(config.BootstrapToken.CACertHashes, ca) }) {
+			return nil
+		}
+	default:
+		return discovery.Verify(ctx, config.BootstrapToken.APIServerEndpoint, trusted)
+	}
+	return fmt.Errorf("this node belongs to the cluster at %s, which has another CA", own.Cluster.Server)
+}
+
+// summarize leaves out the flags that depend on the version, and those that count only at registration.
+func summarize(node *api.Node, flags api.Args) string {
+	role := "worker"
+	if node.ControlPlane {
+		role, flags = "control plane at "+node.LocalEndpoint().String(), flags.Without(kubelet.TaintsFlag)
+	}
+	text := fmt.Sprintf("name: %s\nrole: %s\nCRI socket: %s\n", node.Registration.Name, role, node.Registration.CRISocket)
+	for _, flag := range flags.Without(kubelet.PauseFlag, kubelet.SocketFlag, kubelet.NameFlag).Sorted().Strings() {
+		text += "kubelet flag: " + flag + "\n"
+	}
+	return text
+}

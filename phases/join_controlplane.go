@@ -1,0 +1,81 @@
+package phases
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"slipway/app/certshare"
+	"slipway/app/cluster"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/manifest"
+	"slipway/app/pki"
+)
+
+func (s *Join) downloadCerts(ctx context.Context, h *host.Host) error {
+	// The Secret and its key expire, so an attempt that is resumed does without them if it can.
+	if s.certificateKey() == "" || s.client == nil || s.resuming() && s.hasEverySharedFile(h) {
+		return nil
+	}
+	return certshare.Download(ctx, h, s.client, &s.node.Cluster, s.certificateKey())
+}
+
+func (s *Join) hasEverySharedFile(h *host.Host) bool { return s.checkSharedFiles(h) == nil }
+
+func (s *Join) certs(ctx context.Context, h *host.Host) error {
+	if err := s.checkSharedFiles(h); err != nil {
+		return err
+	}
+	var group errgroup.Group
+	for _, spec := range pki.Specs {
+		if spec.Issuer != "" {
+			group.Go(func() error { return pki.Ensure(ctx, h, s.node, spec, s.outdated()) })
+		}
+	}
+	return group.Wait()
+}
+
+func (s *Join) kubeconfigs(ctx context.Context, h *host.Host) error {
+	if err := s.checkSharedFiles(h); err != nil {
+		return err
+	}
+	var group errgroup.Group
+	for _, spec := range kubeconfig.Specs {
+		if spec.File != kubeconfig.Kubelet && spec.File != kubeconfig.SuperAdmin {
+			group.Go(func() error { return kubeconfig.Ensure(ctx, h, s.node, kubeconfig.Dir, spec, s.outdated()) })
+		}
+	}
+	return group.Wait()
+}
+
+func (s *Join) manifests(ctx context.Context, h *host.Host) error {
+	for _, component := range manifest.Kubernetes {
+		if err := s.writeManifest(component)(ctx, h); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// admin has more rights than the bootstrap credentials. It is nil in a dry run that found no cluster.
+func (s *Join) admin(h *host.Host) (*cluster.Client, error) {
+	if s.client == nil {
+		return nil, nil
+	}
+	return cluster.Open(h, kubeconfig.Path(kubeconfig.Admin), s.node.Timeouts.KubernetesAPICall.Duration)
+}
+
+func (s *Join) markControlPlane(ctx context.Context, h *host.Host) error {
+	// A script for an older kubeadm has no phase that waits for a kubelet which calls the local API server.
+	if !s.Whole() && h.Exists(kubeconfig.Path(kubeconfig.BootstrapKubelet)) {
+		if err := s.awaitRegistration(ctx, h); err != nil {
+			return err
+		}
+	}
+	admin, err := s.admin(h)
+	if err != nil {
+		return err
+	}
+	return markControlPlane(ctx, h, admin, s.node, !s.Whole())
+}

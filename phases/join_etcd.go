@@ -1,0 +1,178 @@
+package phases
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"slipway/api/release"
+	"slipway/app/cri"
+	"slipway/app/etcd"
+	"slipway/app/health"
+	"slipway/app/host"
+	"slipway/app/manifest"
+	"slipway/app/pki"
+	"slipway/app/report"
+	"slipway/app/rollout"
+	"slipway/app/wait"
+)
+
+const (
+	// electionPatience keeps an election, or another node's join, from being taken for a dead member.
+	electionPatience = 4 * time.Second
+	withdrawTime     = 20 * time.Second
+)
+
+var onlyEtcd = []release.Component{release.Etcd}
+
+// connectEtcd returns a client for the cluster's etcd, and the member that this node should be.
+func (s *Join) connectEtcd(ctx context.Context, h *host.Host) (*etcd.Client, etcd.Local, error) {
+	pod, err := s.patches.Pod(report.Discard(), release.Etcd, manifest.Render(s.node, release.Etcd, manifest.Facts{}))
+	if err != nil {
+		return nil, etcd.Local{}, err
+	}
+	admin, err := s.admin(h)
+	if err != nil {
+		return nil, etcd.Local{}, err
+	}
+	endpoints, err := etcd.Endpoints(ctx, h, admin)
+	if err != nil {
+		return nil, etcd.Local{}, err
+	}
+	client, err := etcd.Connect(h, pki.Dir(s.node.Cluster.CertificatesDir), endpoints, s.node.Timeouts.EtcdAPICall.Duration)
+	return client, etcd.LocalOf(pod), err
+}
+
+func (s *Join) checkEtcd(ctx context.Context, h *host.Host) error {
+	// An attempt whose member is a voter already may be what etcd's quorum, and so the API, waits for.
+	if s.client == nil || s.resuming() && h.Exists(manifest.Path(release.Etcd)) {
+		return nil
+	}
+	client, local, err := s.connectEtcd(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	since := time.Now()
+	return wait.For(ctx, h.Log, "a healthy etcd", s.node.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
+		members, err := client.Examine(ctx, h)
+		if err != nil {
+			return wait.Fatal(err)
+		}
+		if err := checkNoPredecessor(h, members, local); err != nil {
+			return wait.Fatal(err)
+		}
+		if err := members.Unwell(); err != nil && time.Since(since) > electionPatience {
+			return wait.Fatal(err)
+		}
+		return members.Unwell()
+	})
+}
+
+// checkNoPredecessor finds the member of a machine that had this one's name or address.
+func checkNoPredecessor(h *host.Host, members etcd.Members, local etcd.Local) error {
+	own, isMember := members.ByPeerURL(local.PeerURL)
+	for _, member := range members {
+		lostItsData := isMember && member.ID == own.ID && member.Name != "" && !etcd.HasData(h, local.DataDir)
+		if lostItsData || member.Name == local.Name && member.ID != own.ID {
+			return report.WithFix(fmt.Errorf("etcd still has a member %s at %s, whose data is not on this machine", member.Name, member.PeerURLs[0]),
+				"if that machine is gone for good, run `slipway etcd member remove %s` on a control-plane node, then join again", member.Name)
+		}
+	}
+	return nil
+}
+
+// joinEtcd adds the member as a learner, which cannot cost the quorum, and promotes it once it has caught up.
+func (s *Join) joinEtcd(ctx context.Context, h *host.Host) error {
+	if s.etcdJoined {
+		return nil
+	}
+	s.etcdJoined = true
+	if s.client == nil {
+		return s.writeManifest(release.Etcd)(ctx, h)
+	}
+	client, local, err := s.connectEtcd(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	members, err := client.Members(ctx, h)
+	if err != nil {
+		return err
+	}
+	if err := checkNoPredecessor(h, members, local); err != nil {
+		return err
+	}
+	if _, isMember := members.ByPeerURL(local.PeerURL); !isMember {
+		if err := s.clearFormerLearner(ctx, h, local); err != nil {
+			return err
+		}
+	}
+	if err := s.addMember(ctx, h, client, local); err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawTime)
+		defer cancel()
+		if withdrawErr := withdrawLearner(ctx, h, client, local); withdrawErr != nil {
+			h.Log.Warnf("%v; join again, or run `slipway etcd member remove %s` on a control-plane node", withdrawErr, local.Name)
+		}
+		return err
+	}
+	return nil
+}
+
+func (s *Join) addMember(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
+	members, err := client.AddLearner(ctx, h, local)
+	if err != nil {
+		return err
+	}
+	facts := manifest.Gather(h, s.node)
+	// Etcd reads the list only while it has no data, and a changed manifest would restart it.
+	if facts.EtcdPeers == "" || !etcd.HasData(h, local.DataDir) {
+		facts.EtcdPeers = members.InitialCluster(local)
+	}
+	if err := s.writePod(ctx, h, release.Etcd, facts); err != nil {
+		return err
+	}
+	own, _ := members.ByPeerURL(local.PeerURL)
+	return s.watching(ctx, h, onlyEtcd, func(ctx context.Context) error {
+		if err := client.Promote(ctx, h, own, local.Name); err != nil || h.DryRun() {
+			return err
+		}
+		return health.Await(ctx, h, onlyEtcd, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
+	})
+}
+
+// clearFormerLearner sets aside what a learner that was removed has left, since etcd would refuse to start on it.
+func (s *Join) clearFormerLearner(ctx context.Context, h *host.Host, local etcd.Local) error {
+	if !etcd.HasData(h, local.DataDir) {
+		return nil
+	}
+	if !s.resuming() || s.earlier.EtcdDataDir == "" {
+		return report.WithFix(fmt.Errorf("%s holds the data of an etcd member that this cluster does not have", local.DataDir), "move it aside, then join again")
+	}
+	runtime, err := cri.Dial(h, s.node.Registration.CRISocket)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	if err := errors.Join(h.RemoveFile(ctx, manifest.Path(release.Etcd)), rollout.Retire(ctx, h, runtime, onlyEtcd)); err != nil {
+		return err
+	}
+	return h.Rename(ctx, local.DataDir+"/member", local.DataDir+"/.member-"+time.Now().UTC().Format(stampLayout))
+}
+
+// stampLayout puts a time into a file name.
+const stampLayout = "2006-01-02-15-04-05"
+
+// withdrawLearner removes this node's member unless it has become a voter, which the quorum may need.
+func withdrawLearner(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
+	members, err := client.Members(ctx, h)
+	own, isMember := members.ByPeerURL(local.PeerURL)
+	if err != nil || !isMember || !own.Learner {
+		return err
+	}
+	if err := client.Remove(ctx, h, members, own); err != nil {
+		return err
+	}
+	return h.RemoveFile(ctx, manifest.Path(release.Etcd))
+}

@@ -1,0 +1,82 @@
+package phases
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"slipway/api"
+	"slipway/app/cluster"
+	"slipway/app/cri"
+	"slipway/app/host"
+	"slipway/app/kubelet"
+	"slipway/app/resolve"
+)
+
+// Confirm asks the operator a question, and returns an error unless the answer is yes.
+type Confirm func(question string) error
+
+// Reset takes a node out of its cluster and removes what init or join made.
+type Reset struct {
+	Workflow
+	Config *api.ResetConfiguration
+	// Kubeconfig is tried for what the node's own files do not say. It need not exist.
+	Kubeconfig     string
+	CleanupNetwork bool
+	Confirm        Confirm
+
+	runtime *cri.Runtime
+	// client is nil if the API does not answer.
+	client *cluster.Client
+}
+
+// Phases lists what reset does.
+func (s *Reset) Phases() []Phase {
+	return []Phase{
+		{Name: "preflight", Summary: "Check for root, and ask", Run: s.preflight},
+		{Name: "remove-etcd-member", Summary: "Take this node's member out of etcd, and delete its data", Run: s.removeEtcdMember},
+		{Name: "cleanup-node", Summary: "Stop the kubelet, and remove the pods and the node's files", Run: s.cleanupNode},
+	}
+}
+
+// Run removes what is still there.
+func (s *Reset) Run(ctx context.Context, h *host.Host) error {
+	s.Skip = s.Config.SkipPhases
+	if err := s.resolve(h, s.Phases()); err != nil {
+		return err
+	}
+	s.client = answering(ctx, h, s.Kubeconfig, glance)
+	socket, err := resolve.Socket(h, cmp.Or(s.Config.CRISocket, kubelet.Socket(h), s.recordedSocket(ctx, h)))
+	if err != nil {
+		return err
+	}
+	if s.runtime, err = cri.Dial(h, socket); err != nil {
+		return err
+	}
+	defer s.runtime.Close()
+	return s.run(ctx, h, s.Phases())
+}
+
+// recordedSocket returns the Node's annotation, or "".
+func (s *Reset) recordedSocket(ctx context.Context, h *host.Host) string {
+	name, err := kubelet.NodeName(h)
+	if err != nil || kubelet.Socket(h) != "" {
+		return ""
+	}
+	client := cmp.Or(s.client, answering(ctx, h, kubeletKubeconfig, glance))
+	if live, _ := client.Node(ctx, h, name); live != nil {
+		return live.Annotations[cluster.SocketAnnotation]
+	}
+	return ""
+}
+
+func (s *Reset) preflight(ctx context.Context, h *host.Host) error {
+	if err := checkRoot(ctx, h, s.Config.IgnorePreflightErrors); err != nil || s.Config.Force || h.DryRun() {
+		return err
+	}
+	loss := "its pods, keys and settings"
+	if dir := s.etcdDataDir(ctx, h); dir != "" && s.Includes("remove-etcd-member") {
+		loss += ", and etcd's data in " + dir
+	}
+	return s.Confirm(fmt.Sprintf("This node will lose %s. Reset it?", loss))
+}

@@ -1,0 +1,191 @@
+// Package phases holds the workflows. Each is a list of phases, from which the runner, the
+// `phase` subcommands and --skip-phases all work.
+package phases
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"slipway/api"
+	"slipway/app/host"
+	"slipway/app/report"
+)
+
+// Phase is one step of a workflow. It has either Run or Sub.
+type Phase struct {
+	Name, Summary string
+	// Aliases are the names that other versions of kubeadm have for it.
+	Aliases []string
+	// After holds the paths of the earlier phases that it waits for, besides those that its parent
+	// waits for. Nil means every earlier sibling.
+	After []string
+	// Hidden phases have no subcommand.
+	Hidden bool
+	Run    Step
+	Sub    []Phase
+}
+
+// Step makes something exist, given what exists.
+type Step func(context.Context, *host.Host) error
+
+// atOnce is the After of a phase that waits for no sibling.
+var atOnce = []string{}
+
+// Selection picks phases by paths such as "certs" or "certs/apiserver".
+type Selection struct {
+	// Only is the phase that was called by name, or "" for the whole workflow.
+	Only string
+	Skip []string
+}
+
+// Whole reports whether no phase was called by name.
+func (s Selection) Whole() bool { return s.Only == "" }
+
+// Includes reports whether the phase at path, which has no sub-phases, runs.
+func (s Selection) Includes(path string) bool {
+	if !s.Whole() {
+		return below(path, s.Only)
+	}
+	return !slices.ContainsFunc(s.Skip, func(skipped string) bool { return below(path, skipped) })
+}
+
+// Timing is how long a phase took. It is part of the JSON output.
+type Timing struct {
+	Phase   string  `json:"phase"`
+	Seconds float64 `json:"seconds"`
+}
+
+// Workflow is what every workflow has: the phases chosen, and afterwards their times.
+type Workflow struct {
+	Selection
+	Timings []Timing
+}
+
+// resolve checks the names to skip, and replaces each alias.
+func (w *Workflow) resolve(h *host.Host, list []Phase) error {
+	paths := map[string]string{}
+	var known []string
+	for _, phase := range list {
+		paths[phase.Name], known = phase.Name, append(known, phase.Name)
+		for _, sub := range phase.Sub {
+			known = append(known, phase.Name+"/"+sub.Name)
+			for _, name := range append([]string{sub.Name}, sub.Aliases...) {
+				paths[phase.Name+"/"+name] = phase.Name + "/" + sub.Name
+			}
+		}
+	}
+	var skip []string
+	for _, name := range w.Skip {
+		parent, isAll := strings.CutSuffix(name, "/all")
+		switch nearest := api.Nearest(name, known); {
+		case paths[name] != "":
+			skip = append(skip, paths[name])
+		case isAll && paths[parent] != "":
+			h.Log.Warnf("%s skips nothing, as in kubeadm; to skip those phases, name %s", name, parent)
+		case nearest != "":
+			return report.WithFix(fmt.Errorf("--skip-phases or skipPhases: there is no phase %q", name), "write %s", nearest)
+		default:
+			return report.WithFix(fmt.Errorf("--skip-phases or skipPhases: there is no phase %q", name), "choose from %s", strings.Join(known, ", "))
+		}
+	}
+	w.Skip = skip
+	return nil
+}
+
+// run starts each chosen phase once those that it waits for are done. The first failure stops all.
+func (w *Workflow) run(ctx context.Context, h *host.Host, list []Phase) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	tasks := flatten(h.Log, list)
+	var running sync.WaitGroup
+	for _, t := range tasks {
+		running.Go(func() {
+			defer close(t.done)
+			for _, earlier := range t.after {
+				<-earlier.done
+			}
+			if ctx.Err() != nil || !w.Includes(t.path) {
+				return
+			}
+			start := time.Now()
+			if err := t.run(ctx, h.WithLog(t.log)); err != nil {
+				cancel(fmt.Errorf("phase %s: %w", t.path, err))
+			}
+			t.took = time.Since(start)
+			t.log.Debugf("Phase %s took %.3fs", t.path, t.took.Seconds())
+		})
+	}
+	for _, t := range tasks {
+		t.log.Release()
+		<-t.done
+		if t.took > 0 {
+			w.Timings = append(w.Timings, Timing{Phase: t.path, Seconds: t.took.Round(time.Millisecond).Seconds()})
+		}
+	}
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+// task is a phase with no sub-phases, in one run.
+type task struct {
+	path  string
+	run   Step
+	after []*task
+	log   *report.Log
+	done  chan struct{}
+	took  time.Duration
+}
+
+func flatten(log *report.Log, list []Phase) []*task {
+	var tasks []*task
+	// named panics on a mistake in a workflow's list, which any test of that workflow meets.
+	named := func(paths []string, siblings []*task) (found []*task) {
+		if paths == nil {
+			return siblings
+		}
+		for _, path := range paths {
+			before := len(found)
+			for _, t := range tasks {
+				if below(t.path, path) {
+					found = append(found, t)
+				}
+			}
+			if len(found) == before {
+				panic(errors.New("no earlier phase is called " + path))
+			}
+		}
+		return found
+	}
+	for _, phase := range list {
+		first, after := len(tasks), named(phase.After, tasks)
+		add := func(path string, run Step, after []*task) {
+			tasks = append(tasks, &task{path: path, run: run, after: after, log: log.Held(phase.Name), done: make(chan struct{})})
+		}
+		if phase.Run != nil {
+			add(phase.Name, phase.Run, after)
+		}
+		for _, sub := range phase.Sub {
+			add(phase.Name+"/"+sub.Name, sub.Run, slices.Concat(after, named(sub.After, tasks[first:])))
+		}
+	}
+	return tasks
+}
+
+func below(path, parent string) bool { return path == parent || strings.HasPrefix(path, parent+"/") }
+
+// once shares the result of a slow step among the phases that need it.
+type once[T any] struct {
+	guard sync.Once
+	value T
+	err   error
+}
+
+func (o *once[T]) get(learn func() (T, error)) (T, error) {
+	o.guard.Do(func() { o.value, o.err = learn() })
+	return o.value, o.err
+}

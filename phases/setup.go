@@ -1,0 +1,182 @@
+package phases
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/cri"
+	"slipway/app/diagnose"
+	"slipway/app/etcd"
+	"slipway/app/health"
+	"slipway/app/host"
+	"slipway/app/kubelet"
+	"slipway/app/manifest"
+	"slipway/app/patch"
+	"slipway/app/pki"
+	"slipway/app/rollout"
+	"slipway/app/rootless"
+	"slipway/app/unfinished"
+)
+
+// setup is what init and join have in common: a machine on its way to being a node.
+type setup struct {
+	node    *api.Node
+	patches *patch.Set
+	started time.Time
+	// earlier is the marker of an earlier attempt at the same whole command, or nil.
+	earlier *unfinished.Marker
+	// hasRun means that a kubelet or an etcd had run here before this command.
+	hasRun bool
+}
+
+// survey finds out what earlier commands have left. dataDir is etcd's, if that is known yet.
+func (s *setup) survey(h *host.Host, command string, whole bool, dataDir string) error {
+	s.started, s.hasRun = time.Now(), h.Exists(kubelet.ClientCert) || etcd.HasData(h, dataDir)
+	marker, err := unfinished.Read(h)
+	if marker != nil && marker.Command == command && whole {
+		s.earlier = marker
+	}
+	return err
+}
+
+func (s *setup) resuming() bool { return s.earlier != nil }
+
+// established reports whether the node is somebody's, and may only be changed by their waiver.
+func (s *setup) established() bool { return s.hasRun && !s.resuming() }
+
+// outdated replaces only the credentials of an attempt that never succeeded.
+func (s *setup) outdated() pki.Outdated { return pki.Outdated(s.resuming()) }
+
+func (s *setup) markUnfinished(command string) Step {
+	return func(ctx context.Context, h *host.Host) error {
+		dataDir := localDataDir(s.node)
+		if s.established() || !s.resuming() && etcd.HasData(h, dataDir) {
+			return nil
+		}
+		if s.resuming() && dataDir != s.earlier.EtcdDataDir && etcd.HasData(h, dataDir) {
+			dataDir = ""
+		}
+		return unfinished.Marker{
+			Command: command, KubernetesVersion: s.node.Release.String(),
+			ServiceSubnet: s.node.Cluster.Networking.ServiceSubnet, EtcdDataDir: dataDir,
+		}.Write(ctx, h)
+	}
+}
+
+func (s *setup) writeManifest(component release.Component) Step {
+	return func(ctx context.Context, h *host.Host) error {
+		if !slices.Contains(components(s.node), component) {
+			return nil
+		}
+		return s.writePod(ctx, h, component, manifest.Gather(h, s.node))
+	}
+}
+
+func (s *setup) writePod(ctx context.Context, h *host.Host, component release.Component, facts manifest.Facts) error {
+	if component == release.Etcd {
+		if err := h.MakeDir(ctx, localDataDir(s.node), 0o700); err != nil {
+			return err
+		}
+	}
+	pod, err := staticPod(ctx, h, s.node, s.patches, component, facts)
+	if err != nil {
+		return err
+	}
+	return manifest.Write(ctx, h, component, pod)
+}
+
+func (s *setup) writeKubeletFiles(ctx context.Context, h *host.Host) error {
+	files, err := kubelet.Files(ctx, h, s.node, s.patches)
+	if err != nil {
+		return err
+	}
+	// The kubelet only watches a directory that exists when it starts.
+	for _, dir := range []string{manifest.Dir, kubelet.Dir} {
+		if err := h.MakeDir(ctx, dir, 0o700); err != nil {
+			return err
+		}
+	}
+	return writeFiles(ctx, h, files)
+}
+
+// startKubelet also replaces the components of an earlier attempt whose files have been corrected since.
+func (s *setup) startKubelet(ctx context.Context, h *host.Host, credentials ...string) error {
+	if s.resuming() {
+		runtime, err := cri.Dial(h, s.node.Registration.CRISocket)
+		if err != nil {
+			return err
+		}
+		defer runtime.Close()
+		// A runtime that is down is named by the wait that follows.
+		if stale, _ := rollout.Stale(ctx, h, runtime); len(stale) > 0 {
+			if err := kubelet.Stop(ctx, h); err != nil {
+				return err
+			}
+			if err := rollout.Retire(ctx, h, runtime, rollout.WithDependents(h, stale)); err != nil {
+				return err
+			}
+		}
+	}
+	return kubelet.EnsureRunning(ctx, h, credentials...)
+}
+
+// watching runs await while it watches the kubelet, the runtime and the components for a certain failure.
+func (s *setup) watching(ctx context.Context, h *host.Host, watched []release.Component, await func(context.Context) error) error {
+	return diagnose.During(ctx, h, diagnose.Scope{Socket: s.node.Registration.CRISocket, Components: watched, Since: s.started}, await)
+}
+
+func (s *setup) awaitControlPlane(ctx context.Context, h *host.Host) error {
+	if h.DryRun() || !s.node.ControlPlane {
+		return nil
+	}
+	present := manifest.Present(h)
+	return s.watching(ctx, h, present, func(ctx context.Context) error {
+		if err := health.AwaitKubelet(ctx, h, s.node.Timeouts.KubeletHealthCheck.Duration); err != nil {
+			return err
+		}
+		return health.Await(ctx, h, present, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
+	})
+}
+
+// staticPod returns a component's pod as it should be on the node.
+func staticPod(ctx context.Context, h *host.Host, node *api.Node, patches *patch.Set, component release.Component, facts manifest.Facts) (*corev1.Pod, error) {
+	pod := manifest.Render(node, component, facts)
+	if node.Gate(release.RootlessControlPlane) {
+		if err := rootless.Demote(ctx, h, node, component, pod); err != nil {
+			return nil, err
+		}
+	}
+	return patches.Pod(h.Log, component, pod)
+}
+
+// components lists the static pods that a node should have.
+func components(node *api.Node) []release.Component {
+	switch {
+	case !node.ControlPlane:
+		return nil
+	case node.Cluster.Etcd.Local == nil:
+		return manifest.Kubernetes
+	}
+	return manifest.All
+}
+
+func localDataDir(node *api.Node) string {
+	if !node.ControlPlane || node.Cluster.Etcd.Local == nil {
+		return ""
+	}
+	return node.Cluster.Etcd.Local.DataDir
+}
+
+func writeFiles(ctx context.Context, h *host.Host, files []host.File) error {
+	for _, file := range files {
+		if err := h.WriteFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	return nil
+}

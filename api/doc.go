@@ -25,20 +25,11 @@ const (
 	ProxyKind   Kind = "KubeProxyConfiguration"
 )
 
+// Kinds lists them in the order in which they are written.
+var Kinds = []Kind{InitKind, ClusterKind, JoinKind, ResetKind, UpgradeKind, KubeletKind, ProxyKind}
+
 // TypeMeta heads every document.
 type TypeMeta struct {
 	APIVersion string `json:"apiVersion,omitempty"`
 	Kind       Kind   `json:"kind,omitempty"`
-}
-
-// Config is one config file, with any flags laid over it. An absent document is nil.
-type Config struct {
-	Init    *InitConfiguration
-	Cluster *ClusterConfiguration
-	Join    *JoinConfiguration
-	Reset   *ResetConfiguration
-	Upgrade *UpgradeConfiguration
-	Kubelet Document
-	Proxy   Document
-	Origins Origins
 }

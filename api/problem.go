@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -43,6 +44,14 @@ func (o Origins) Of(field Field) Origin {
 		}
 		field.Path = field.Path[:max(strings.LastIndexAny(field.Path, ".["), 0)]
 	}
+}
+
+// Replace gives a field, and everything inside it, another origin.
+func (o Origins) Replace(field Field, origin Origin) {
+	maps.DeleteFunc(o, func(other Field, _ Origin) bool {
+		return other.Kind == field.Kind && (strings.HasPrefix(other.Path, field.Path+".") || strings.HasPrefix(other.Path, field.Path+"["))
+	})
+	o[field] = origin
 }
 
 // Problem is one thing that is wrong with the input.

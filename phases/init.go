@@ -31,14 +31,13 @@ type Init struct {
 	HideToken, HideKey        bool
 	// Manifests receives the add-ons, if it is set, instead of the cluster.
 	Manifests io.Writer
-	// Invitation is filled in by Run.
-	Invitation token.Invitation
 
 	setup
 	admin once[*cluster.Client]
 	// hadKubeconfig tells a dry run whether there can be a cluster to read.
 	hadKubeconfig bool
 	difference    []string
+	invitation    token.Invitation
 }
 
 // Phases lists what init does.

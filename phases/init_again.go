@@ -107,7 +107,7 @@ func (s *Init) storedDifference(ctx context.Context, h *host.Host, client *clust
 func (s *Init) recallToken(ctx context.Context, h *host.Host, client *cluster.Client) error {
 	live, err := token.List(ctx, h, client)
 	if found, isLive := token.FindLive(live, s.tokens()[0]); isLive {
-		s.Invitation.Token = found.Reveal()
+		s.invitation.Token = found.Reveal()
 	}
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -40,7 +39,7 @@ func (s *Init) uploadCerts(ctx context.Context, h *host.Host) error {
 	if err := certshare.Upload(ctx, h, client, &s.node.Cluster, key); err != nil {
 		return err
 	}
-	s.Invitation.CertificateKey = key
+	s.invitation.CertificateKey = key
 	if !s.HideKey {
 		h.Log.Infof("For %s, control-plane nodes can join with this certificate key:", certshare.Lifetime)
 		h.Log.Print(key)
@@ -91,18 +90,11 @@ func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.C
 		if isLive {
 			wanted.Token = value
 			live = slices.DeleteFunc(live, func(other api.BootstrapToken) bool { return other.Token == value })
-		} else if wanted.Token.IsZero() {
-			if wanted.Token, err = token.Generate(); err != nil {
-				return err
-			}
-		}
-		if !isLive {
-			if err := client.Ensure(ctx, h, token.Secret(wanted, time.Now())); err != nil {
-				return err
-			}
+		} else if wanted.Token, err = token.Put(ctx, h, client, wanted); err != nil {
+			return err
 		}
 		if i == 0 {
-			s.Invitation.Token = wanted.Token.Reveal()
+			s.invitation.Token = wanted.Token.Reveal()
 		}
 		if !s.HideToken {
 			h.Log.Print("[bootstrap-token] Using token: " + wanted.Token.Reveal())
@@ -167,19 +159,25 @@ func (s *Init) showJoinCommand(_ context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	s.Invitation.Endpoint, s.Invitation.CACertHashes = invitation.Endpoint, invitation.CACertHashes
-	if given := s.tokens()[0].Token; s.Invitation.Token == "" && !given.IsZero() && !s.Whole() {
-		s.Invitation.Token = given.Reveal()
-	}
-	const withheld = "<value withheld>"
-	if s.HideToken && s.Invitation.Token != "" {
-		s.Invitation.Token = withheld
-	}
-	if s.HideKey && s.Invitation.CertificateKey != "" {
-		s.Invitation.CertificateKey = withheld
+	s.invitation.Endpoint, s.invitation.CACertHashes = invitation.Endpoint, invitation.CACertHashes
+	if given := s.tokens()[0].Token; s.invitation.Token == "" && !given.IsZero() && !s.Whole() {
+		s.invitation.Token = given.Reveal()
 	}
 	h.Log.Print(s.nextSteps(h))
 	return nil
+}
+
+// Shown is the invitation without the secrets that are not to be printed.
+func (s *Init) Shown() token.Invitation {
+	const withheld = "<value withheld>"
+	shown := s.invitation
+	if s.HideToken && shown.Token != "" {
+		shown.Token = withheld
+	}
+	if s.HideKey && shown.CertificateKey != "" {
+		shown.CertificateKey = withheld
+	}
+	return shown
 }
 
 // nextSteps ends with the worker's join command, which scripts take from the last two lines.
@@ -191,15 +189,15 @@ func (s *Init) nextSteps(h *host.Host) string {
 	}
 	text += " To use the cluster:\n\n  export KUBECONFIG=" + s.adminPath() + "\n\n" +
 		"Nodes become Ready once a pod network is installed: https://kubernetes.io/docs/concepts/cluster-administration/addons/\n\n"
-	if s.Invitation.Token == "" {
+	if s.invitation.Token == "" {
 		return text + "To add a node, get its command from:\n\n  " + s.Program + " token create --print-join-command\n"
 	}
 	if s.node.Cluster.ControlPlaneEndpoint != "" {
 		text += "To add a control-plane node, "
-		if s.Invitation.CertificateKey == "" {
+		if s.invitation.CertificateKey == "" {
 			text += "copy the CAs and the service account keys to it, and "
 		}
-		text += "run there as root:\n\n  " + s.Invitation.Command(s.Program, continued, true) + "\n\n"
+		text += "run there as root:\n\n  " + s.Shown().Command(s.Program, continued, true) + "\n\n"
 	}
-	return text + "To add a worker, run there as root:\n\n" + s.Invitation.Command(s.Program, continued, false) + "\n"
+	return text + "To add a worker, run there as root:\n\n" + s.Shown().Command(s.Program, continued, false) + "\n"
 }

@@ -13,7 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	kubeletapi "k8s.io/kubelet/config/v1beta1"
 
+	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
@@ -29,11 +31,14 @@ const (
 
 // AwaitKubelet waits until the kubelet says that it is healthy.
 func AwaitKubelet(ctx context.Context, h *host.Host, timeout time.Duration) error {
-	url := kubelet.HealthURL(h)
-	if url == "" {
+	// A kubelet that is configured elsewhere is asked at the default address.
+	config, _ := kubelet.ReadConfig(h)
+	args, _ := kubelet.ReadFlags(h)
+	probe := ForKubelet(config, args)
+	if probe.URL == "" {
 		return nil
 	}
-	return await(ctx, h, "the kubelet", &Probe{URL: url, client: newClient(nil)}, timeout)
+	return await(ctx, h, "the kubelet", probe, timeout)
 }
 
 // Await waits until each component says that it is healthy. The first failure ends the wait.
@@ -55,6 +60,11 @@ func Await(ctx context.Context, h *host.Host, components []release.Component, ti
 type Probe struct {
 	URL    string
 	client *http.Client
+}
+
+// ForKubelet returns the probe of a kubelet with that config and those flags.
+func ForKubelet(config *kubeletapi.KubeletConfiguration, args api.Args) *Probe {
+	return &Probe{URL: kubelet.HealthURL(config, args), client: newClient(nil)}
 }
 
 // For returns the probe that a component's manifest describes.

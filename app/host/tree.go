@@ -107,3 +107,11 @@ func emptyAround(dir string, mounts []string) error {
 	}
 	return errors.Join(failures...)
 }
+
+// Chroot makes dir the root directory of this process.
+func Chroot(dir string) error {
+	if err := unix.Chroot(dir); err != nil {
+		return fmt.Errorf("cannot make %s the root directory: %w", dir, err)
+	}
+	return os.Chdir("/")
+}

@@ -2,11 +2,13 @@
 package kubeconfig
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/url"
 	"path/filepath"
 
@@ -98,6 +100,13 @@ func Parse(path string, data []byte) (*File, error) {
 		return invalid("its cluster names no server URL")
 	}
 	return file, nil
+}
+
+// Endpoint is the server's host and port.
+func (f *File) Endpoint() string {
+	// The URL was checked when the file was read.
+	server, _ := url.Parse(f.Cluster.Server)
+	return net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443"))
 }
 
 // Bytes renders the kubeconfig.

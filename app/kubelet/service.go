@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	kubeletapi "k8s.io/kubelet/config/v1beta1"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/host"
@@ -61,20 +63,19 @@ func Stop(ctx context.Context, h *host.Host) error {
 	return h.ControlService(ctx, host.Stop, ServiceName)
 }
 
-// HealthURL returns the kubelet's health endpoint, or "" if its config turns that off.
-func HealthURL(h *host.Host) string {
+// HealthURL returns the health endpoint of a kubelet with that config, which may be nil, and those
+// flags. It is "" if they turn the endpoint off.
+func HealthURL(config *kubeletapi.KubeletConfiguration, args api.Args) string {
 	endpoint := api.Endpoint{Host: "127.0.0.1", Port: defaultHealthzPort}
-	if view, err := ReadConfig(h); err == nil {
-		endpoint.Host = cmp.Or(view.HealthzBindAddress, endpoint.Host)
-		if view.HealthzPort != nil {
-			endpoint.Port = *view.HealthzPort
+	if config != nil {
+		endpoint.Host = cmp.Or(config.HealthzBindAddress, endpoint.Host)
+		if config.HealthzPort != nil {
+			endpoint.Port = *config.HealthzPort
 		}
 	}
-	if args, err := ReadFlags(h); err == nil {
-		endpoint.Host = cmp.Or(args.Get("healthz-bind-address"), endpoint.Host)
-		if args.Has("healthz-port") {
-			_, _ = fmt.Sscan(args.Get("healthz-port"), &endpoint.Port)
-		}
+	endpoint.Host = cmp.Or(args.Get("healthz-bind-address"), endpoint.Host)
+	if args.Has("healthz-port") {
+		_, _ = fmt.Sscan(args.Get("healthz-port"), &endpoint.Port)
 	}
 	if endpoint.Port == 0 {
 		return ""

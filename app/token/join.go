@@ -1,7 +1,6 @@
 package token
 
 import (
-	"net/url"
 	"strings"
 
 	"slipway/app/host"
@@ -20,18 +19,7 @@ type Invitation struct {
 // Invite returns an invitation, still without a token, to the cluster of a kubeconfig.
 func Invite(h *host.Host, file *kubeconfig.File) (Invitation, error) {
 	authorities, err := file.Authorities(h)
-	if err != nil {
-		return Invitation{}, err
-	}
-	server, err := url.Parse(file.Cluster.Server)
-	if err != nil {
-		return Invitation{}, err
-	}
-	endpoint := server.Host
-	if server.Port() == "" {
-		endpoint += ":443"
-	}
-	return Invitation{Endpoint: endpoint, CACertHashes: pki.Pins(authorities)}, nil
+	return Invitation{Endpoint: file.Endpoint(), CACertHashes: pki.Pins(authorities)}, err
 }
 
 // Command is the join command, with separator between its groups of flags.

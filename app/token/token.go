@@ -16,6 +16,7 @@ import (
 	"slipway/api"
 	"slipway/app/cluster"
 	"slipway/app/host"
+	"slipway/app/report"
 )
 
 // Generate returns a random token.
@@ -55,6 +56,33 @@ func Secret(token api.BootstrapToken, now time.Time) *corev1.Secret {
 		set(bootstrapapi.BootstrapTokenExpirationKey, now.Add(token.TTL.Duration).UTC().Format(time.RFC3339))
 	}
 	return secret
+}
+
+// Put stores a token in the cluster and returns its value, which is generated if it has none.
+func Put(ctx context.Context, h *host.Host, client *cluster.Client, token api.BootstrapToken) (value api.Token, err error) {
+	if token.Token.IsZero() {
+		if token.Token, err = Generate(); err != nil {
+			return token.Token, err
+		}
+	}
+	return token.Token, client.Ensure(ctx, h, Secret(token, time.Now()))
+}
+
+// Create is Put for tokens that must be new. It fills in their values.
+func Create(ctx context.Context, h *host.Host, client *cluster.Client, tokens []api.BootstrapToken) (err error) {
+	for i, token := range tokens {
+		if id := token.Token.ID(); id != "" {
+			if exists, err := client.Get(ctx, h, Stub(id)); err != nil {
+				return err
+			} else if exists {
+				return report.WithFix(fmt.Errorf("a token with id %q already exists", id), "choose another, or run `slipway token delete %s` first", id)
+			}
+		}
+		if tokens[i].Token, err = Put(ctx, h, client, token); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // FromSecret reads a token back. Its TTL is nil.

@@ -1,0 +1,106 @@
+// Package installed learns what a node is from its files and its cluster, whichever tool made it.
+package installed
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/cluster"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/kubelet"
+	"slipway/app/manifest"
+	"slipway/app/report"
+	"slipway/app/resolve"
+)
+
+// glance bounds the calls of a command that can do without the API.
+const glance = 2 * time.Second
+
+// Kubeconfig returns the file with which this node calls the API: given, unless that is the
+// default and this is a worker.
+func Kubeconfig(h *host.Host, given string) string {
+	admin := kubeconfig.Path(kubeconfig.Admin)
+	if cmp.Or(given, admin) == admin && !h.Exists(manifest.Path(release.APIServer)) && h.Exists(kubeconfig.Path(kubeconfig.Kubelet)) {
+		return kubeconfig.Path(kubeconfig.Kubelet)
+	}
+	return cmp.Or(given, admin)
+}
+
+// Node returns this node with the cluster's stored config, at the version that the config names.
+func Node(ctx context.Context, h *host.Host, client *cluster.Client) (*api.Node, error) {
+	stored, err := client.StoredConfig(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	node, err := With(h, stored)
+	if err != nil || kubelet.Socket(h) != "" {
+		return node, err
+	}
+	live, err := client.Node(ctx, h, node.Registration.Name)
+	if live != nil {
+		node.Registration.CRISocket = cmp.Or(live.Annotations[cluster.SocketAnnotation], node.Registration.CRISocket)
+	}
+	return node, err
+}
+
+// With returns this node with the cluster's documents in cfg.
+func With(h *host.Host, cfg *api.Config) (*api.Node, error) {
+	version, err := release.Parse(cfg.Cluster.KubernetesVersion)
+	if err != nil {
+		return nil, fmt.Errorf("the cluster's kubernetesVersion: %w", err)
+	}
+	// Nothing that depends on the flags is decided without them; a node may have its own unit file.
+	flags, _ := kubelet.ReadFlags(h)
+	// A kubelet.conf may hold other credentials than a certificate.
+	name, _ := kubelet.NodeName(h)
+	own := &api.JoinConfiguration{NodeRegistration: api.NodeRegistration{Name: name, KubeletExtraArgs: flags}}
+	if err := resolve.Registration(h, &own.NodeRegistration); err != nil {
+		return nil, err
+	}
+	if h.Exists(manifest.Path(release.APIServer)) {
+		pod, err := manifest.Read(h, release.APIServer)
+		if err != nil {
+			return nil, report.WithFix(err, "mend the file, or write it anew with `slipway init phase control-plane apiserver --config FILE`")
+		}
+		own.ControlPlane = &api.JoinControlPlane{LocalAPIEndpoint: manifest.LocalAPI(pod)}
+	}
+	whole := &api.Config{Join: own, Cluster: cfg.Cluster, Kubelet: cfg.Kubelet, Proxy: cfg.Proxy}
+	whole.Default()
+	return whole.Node(version), nil
+}
+
+// Offline is Node for a control-plane node whose API may be down. It then infers from the node's
+// files where the certificates are, how the cluster is reached and whether etcd is local, and no more.
+func Offline(ctx context.Context, h *host.Host, kubeconfigPath string) (*api.Node, error) {
+	if client, err := cluster.Open(h, kubeconfigPath, glance); err == nil && client.Ping(ctx) == nil {
+		if node, err := Node(ctx, h, client); err == nil {
+			return node, nil
+		}
+	}
+	pod, err := manifest.Read(h, release.APIServer)
+	if err != nil {
+		return nil, report.WithFix(fmt.Errorf("this is not a control-plane node: %w", err), "run the command on one")
+	}
+	version, err := manifest.ReleaseOf(pod)
+	if err != nil {
+		version = release.Newest()
+	}
+	config, args := &api.ClusterConfiguration{KubernetesVersion: version.String()}, manifest.Args(pod)
+	config.Networking.ServiceSubnet = args.Get("service-cluster-ip-range")
+	if path, mounted := manifest.HostPath(pod, args.Get("kubelet-client-key")); mounted {
+		config.CertificatesDir = filepath.Dir(path)
+	}
+	if admin, err := kubeconfig.Load(h, kubeconfigPath); err == nil {
+		config.ControlPlaneEndpoint = admin.Endpoint()
+	}
+	if !h.Exists(manifest.Path(release.Etcd)) {
+		config.Etcd.External = &api.ExternalEtcd{}
+	}
+	return With(h, &api.Config{Cluster: config})
+}

@@ -1,0 +1,61 @@
+package cmd
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"slipway/app/certshare"
+	"slipway/app/credential"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/resolve"
+)
+
+func (c *cli) certs() *cobra.Command {
+	cmd := group("certs", "Check, renew and request certificates", c.generateCSR(), c.certificateKey())
+	cmd.Aliases = []string{"certificates"}
+	return cmd
+}
+
+func (c *cli) generateCSR() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "generate-csr",
+		Short: "Write keys and signing requests, for an external CA to sign",
+		Long: "Write a key and a signing request for each certificate and kubeconfig of a control-plane node.\n\n" +
+			"Put each signed certificate beside its request as NAME.crt, and into each kubeconfig together with the CA. Keys that exist are kept.",
+		Example: "  slipway certs generate-csr --config cluster.yaml",
+		Args:    noArguments,
+	}
+	s := newSettings(cmd.Flags(), initKinds...)
+	s.certDirFlag()
+	dir := cmd.Flags().String("kubeconfig-dir", kubeconfig.Dir, "The directory to write kubeconfigs to")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return c.changing(cmd, "certs", false, func(ctx context.Context, h *host.Host) error {
+			cfg, err := s.load(h.Log)
+			if err != nil {
+				return err
+			}
+			node, err := resolve.FirstNode(ctx, h, cfg, true)
+			if err != nil {
+				return err
+			}
+			return credential.WriteRequests(ctx, h, node, *dir)
+		})
+	}
+	return cmd
+}
+
+func (c *cli) certificateKey() *cobra.Command {
+	return &cobra.Command{
+		Use:     "certificate-key",
+		Short:   "Print a random key for --certificate-key",
+		Example: `  slipway init --upload-certs --certificate-key "$(slipway certs certificate-key)"`,
+		Args:    noArguments,
+		RunE: func(*cobra.Command, []string) error {
+			_, err := fmt.Fprintln(c.Stdout, certshare.NewKey())
+			return err
+		},
+	}
+}

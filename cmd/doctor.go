@@ -1,0 +1,38 @@
+package cmd
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"slipway/app/doctor"
+)
+
+func (c *cli) doctor() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what is wrong with this node, and how to mend it",
+		Long:  "Say what is wrong with this node, and how to mend it.\n\nIt changes nothing, works while the API is down, and exits with 1 if it finds a problem.",
+		Example: `  slipway doctor
+  slipway doctor -o json`,
+		Args: noArguments,
+	}
+	out := newOutput(cmd.Flags())
+	socket := cmd.Flags().String("cri-socket", "", "The container runtime's socket (default: the kubelet's)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := out.begin(c.printer); err != nil {
+			return err
+		}
+		findings := doctor.Examine(cmd.Context(), c.host("doctor"), *socket)
+		if out.isText() {
+			_, err = fmt.Fprint(c.Stdout, findings.Text())
+		} else {
+			err = emit(c.Stdout, out, findings)
+		}
+		if err == nil && findings.Problems > 0 {
+			return exitCode(1)
+		}
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,82 @@
+package cmd
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/api"
+	"slipway/app/host"
+	"slipway/app/preflight"
+	"slipway/app/resolve"
+)
+
+// describedNode returns the first node that the settings describe, for commands that need no address.
+func describedNode(cmd *cobra.Command, h *host.Host, s *settings) (*api.Node, error) {
+	cfg, err := s.load(h.Log)
+	if err != nil {
+		return nil, err
+	}
+	return resolve.FirstNode(cmd.Context(), h, cfg, false)
+}
+
+func (c *cli) imagesList() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the images of a control-plane node",
+		Example: "  slipway config images list --kubernetes-version 1.34.3",
+		Args:    noArguments,
+	}
+	s, out := newSettings(cmd.Flags(), initKinds...), newOutput(cmd.Flags())
+	s.imageFlags()
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := out.begin(c.printer); err != nil {
+			return err
+		}
+		node, err := describedNode(cmd, c.host("images"), s)
+		if err != nil {
+			return err
+		}
+		if out.isText() {
+			_, err = fmt.Fprintln(c.Stdout, strings.Join(node.Images(), "\n"))
+			return err
+		}
+		return emit(c.Stdout, out, struct {
+			header
+			Images []string `json:"images"`
+		}{header{"Images", kubeadmOutput}, node.Images()})
+	}
+	return cmd
+}
+
+func (c *cli) imagesPull() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "pull",
+		Short:   "Pull those images of a control-plane node that the runtime lacks",
+		Example: "  slipway config images pull --config cluster.yaml",
+		Args:    noArguments,
+	}
+	s := newSettings(cmd.Flags(), initKinds...)
+	s.imageFlags()
+	s.socketFlag("nodeRegistration.criSocket", func(c *api.Config) *string { return &c.Init.NodeRegistration.CRISocket })
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		h := c.host("images")
+		node, err := describedNode(cmd, h, s)
+		if err != nil {
+			return err
+		}
+		// Never is for init, on a node whose images this command has pulled.
+		registration, policy := node.Registration, corev1.PullIfNotPresent
+		if registration.ImagePullPolicy == corev1.PullAlways {
+			policy = corev1.PullAlways
+		}
+		if err := preflight.Images(cmd.Context(), h, registration.CRISocket, node.Images(), policy, *registration.ImagePullSerial, nil); err != nil {
+			return err
+		}
+		h.Log.Infof("The runtime has all %d images", len(node.Images()))
+		return nil
+	}
+	return cmd
+}

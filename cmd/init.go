@@ -1,0 +1,109 @@
+package cmd
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/phases"
+)
+
+func (c *cli) init() *cobra.Command {
+	workflow := &phases.Init{Program: c.program}
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Make this machine the first control-plane node of a new cluster",
+		Long: "Make this machine the first control-plane node of a new cluster.\n\n" +
+			"It is safe to run again: it finishes an attempt that failed or was killed, and changes nothing on a node that is finished.",
+		Example: `  # One control-plane node
+  slipway init --pod-network-cidr 10.244.0.0/16
+
+  # The first of several, behind a load balancer
+  slipway init --control-plane-endpoint api.example.com:6443 --upload-certs`,
+		Args: noArguments,
+	}
+	flags := cmd.PersistentFlags()
+	settings := initSettings(newSettings(flags, initKinds...))
+	out := newOutput(flags)
+	flags.BoolVar(&workflow.UploadCerts, "upload-certs", false, "Store the shared keys in the cluster, encrypted, for two hours")
+	flags.BoolVar(&workflow.HideToken, "skip-token-print", false, "Do not print the token")
+	flags.BoolVar(&workflow.HideKey, "skip-certificate-key-print", false, "Do not print the certificate key")
+
+	var printManifest bool
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := out.begin(c.printer); err != nil {
+			return err
+		}
+		if printManifest {
+			c.printer.KeepStdoutClean()
+			workflow.Manifests = c.Stdout
+		}
+		if workflow.Config, err = settings.load(c.printer.Log("")); err != nil {
+			return err
+		}
+		return c.changing(cmd, "init", workflow.Config.Init.DryRun, func(ctx context.Context, h *host.Host) error {
+			if err := workflow.Run(ctx, h); err != nil {
+				return err
+			}
+			return c.emitResult(out, h, workflow.Shown(), workflow.Timings)
+		})
+	}
+	phase := addPhases(cmd, "slipway init %s --config cluster.yaml", workflow.Phases(), &workflow.Selection)
+	kubeconfigFlag(phase.PersistentFlags(), &workflow.Kubeconfig)
+	phase.PersistentFlags().StringVar(&workflow.KubeconfigDir, "kubeconfig-dir", kubeconfig.Dir, "The directory to write kubeconfigs to")
+	addon, _, _ := phase.Find([]string{"addon"})
+	addon.PersistentFlags().BoolVar(&printManifest, "print-manifest", false, "Print the objects instead of installing them")
+	return cmd
+}
+
+func initSettings(s *settings) *settings {
+	s.endpointFlags("localAPIEndpoint", func(c *api.Config) *api.APIEndpoint { return &c.Init.LocalAPIEndpoint })
+	s.registrationFlags()
+	s.imageFlags()
+	s.certDirFlag()
+	s.dryRunFlag("dryRun", func(c *api.Config) *bool { return &c.Init.DryRun })
+	s.skipFlag("skipPhases", func(c *api.Config) *[]string { return &c.Init.SkipPhases })
+	s.patchesFlag("patches", func(c *api.Config) *api.Patches { return &c.Init.Patches })
+	s.text("certificate-key", "", "The key with which --upload-certs encrypts (default: a random one)", s.own("certificateKey"),
+		func(c *api.Config) *string { return &c.Init.CertificateKey })
+	s.text("control-plane-endpoint", "", "The name or address under which all control-plane nodes are reached", inCluster("controlPlaneEndpoint"),
+		func(c *api.Config) *string { return &c.Cluster.ControlPlaneEndpoint })
+	s.text("pod-network-cidr", "", "The range from which each node gets its pod addresses", inCluster("networking.podSubnet"),
+		func(c *api.Config) *string { return &c.Cluster.Networking.PodSubnet })
+	s.text("service-cidr", api.DefaultServiceSubnet, "The range of Service addresses", inCluster("networking.serviceSubnet"),
+		func(c *api.Config) *string { return &c.Cluster.Networking.ServiceSubnet })
+	s.text("service-dns-domain", api.DefaultDNSDomain, "The DNS domain of Services", inCluster("networking.dnsDomain"),
+		func(c *api.Config) *string { return &c.Cluster.Networking.DNSDomain })
+	s.list("apiserver-cert-extra-sans", "Further names and addresses for the API server's certificate", inCluster("apiServer.certSANs"),
+		func(c *api.Config, sans []string) { c.Cluster.APIServer.CertSANs = sans })
+
+	value := s.flags.String("token", "", "The token with which nodes join (default: a random one)")
+	s.bind("token", s.own("bootstrapTokens[0].token"), func(c *api.Config) (err error) {
+		if *value != "" {
+			firstToken(c).Token, err = api.ParseToken(*value)
+		}
+		return err
+	})
+	s.ttlFlag("token-ttl")
+	return s
+}
+
+func (s *settings) ttlFlag(name string) {
+	ttl := s.flags.Duration(name, api.DefaultTokenTTL, "How long the token lives; 0 means for ever")
+	s.bind(name, s.own("bootstrapTokens[0].ttl"), func(c *api.Config) error {
+		firstToken(c).TTL, firstToken(c).Expires = &metav1.Duration{Duration: *ttl}, nil
+		return nil
+	})
+}
+
+// firstToken is the one that flags describe.
+func firstToken(c *api.Config) *api.BootstrapToken {
+	if len(c.Init.BootstrapTokens) == 0 {
+		c.Init.BootstrapTokens = []api.BootstrapToken{{}}
+	}
+	return &c.Init.BootstrapTokens[0]
+}

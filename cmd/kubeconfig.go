@@ -1,0 +1,78 @@
+package cmd
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+	clientapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway/api"
+	"slipway/app/host"
+	"slipway/app/installed"
+	"slipway/app/kubeconfig"
+	"slipway/app/pki"
+	"slipway/app/report"
+	"slipway/app/resolve"
+)
+
+func (c *cli) kubeconfig() *cobra.Command {
+	return group("kubeconfig", "Make kubeconfigs", c.kubeconfigUser())
+}
+
+func (c *cli) kubeconfigUser() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "user",
+		Short:   "Print a kubeconfig for a further user, signed by the cluster's CA",
+		Example: "  slipway kubeconfig user --client-name deploy --org deployers --validity-period 720h > deploy.conf",
+		Args:    noArguments,
+	}
+	s, identity := newSettings(cmd.Flags(), initKinds...), pki.Identity{Usages: pki.ClientUsage}
+	cmd.Flags().StringVar(&identity.CommonName, "client-name", "", "The user's name")
+	cmd.Flags().StringSliceVar(&identity.Organizations, "org", nil, "The user's groups")
+	bearer := cmd.Flags().String("token", "", "A token to use instead of a certificate")
+	validity := cmd.Flags().Duration("validity-period", api.DefaultCertValidity, "How long the certificate is valid")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c.printer.KeepStdoutClean()
+		if err := required(cmd, "client-name"); err != nil {
+			return err
+		}
+		if *validity <= 0 {
+			return report.WithFix(errors.New("--validity-period is not positive"), "write a time such as 720h")
+		}
+		h := c.host("kubeconfig")
+		node, err := givenOrInstalled(cmd, h, s)
+		if err != nil {
+			return err
+		}
+		ca, err := pki.Dir(node.Cluster.CertificatesDir).Authority(h, pki.ClusterCA)
+		if err != nil {
+			return err
+		}
+		server := &clientapi.Cluster{Server: node.ClusterEndpoint().URL(), CertificateAuthorityData: pki.EncodeCerts(ca.Bundle...)}
+		file := kubeconfig.New(node.Cluster.ClusterName, server, identity.CommonName, &clientapi.AuthInfo{Token: *bearer})
+		if !cmd.Flag("validity-period").Changed {
+			*validity = node.Cluster.CertificateValidityPeriod.Duration
+		}
+		if *bearer == "" {
+			if file, err = kubeconfig.Issue(&node.Cluster, ca, server.Server, identity, *validity); err != nil {
+				return err
+			}
+		}
+		return write(c.Stdout)(file.Bytes())
+	}
+	return cmd
+}
+
+// givenOrInstalled returns the node that --config describes, or without one the node that runs here.
+func givenOrInstalled(cmd *cobra.Command, h *host.Host, s *settings) (*api.Node, error) {
+	cfg, err := s.load(h.Log)
+	if err != nil {
+		return nil, err
+	}
+	if s.path == "" {
+		if node, err := installed.Offline(cmd.Context(), h, kubeconfig.Path(kubeconfig.Admin)); err == nil {
+			return node, nil
+		}
+	}
+	return resolve.FirstNode(cmd.Context(), h, cfg, cfg.Cluster.ControlPlaneEndpoint == "")
+}

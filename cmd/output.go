@@ -1,0 +1,166 @@
+package cmd
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"text/template"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/util/jsonpath"
+	"sigs.k8s.io/yaml"
+	"sigs.k8s.io/yaml/kyaml"
+
+	"slipway/app/host"
+	"slipway/app/report"
+	"slipway/app/token"
+	"slipway/phases"
+)
+
+// The apiVersions of what kubeadm prints too, and of what only slipway does.
+const (
+	kubeadmOutput = "output.kubeadm.k8s.io/v1alpha3"
+	slipwayOutput = "output.slipway/v1"
+)
+
+const formats = "text, json, yaml, kyaml, go-template=, go-template-file=, jsonpath=, jsonpath-as-json= or jsonpath-file="
+
+// header begins every object that is printed.
+type header struct {
+	Kind       string `json:"kind"`
+	APIVersion string `json:"apiVersion"`
+}
+
+// output is the flag -o.
+type output struct {
+	format       string
+	allowMissing bool
+}
+
+func newOutput(flags *pflag.FlagSet) *output {
+	o := &output{}
+	flags.StringVarP(&o.format, "output", "o", "text", "The format: "+formats)
+	flags.StringVar(&o.format, "experimental-output", "text", "")
+	flags.BoolVar(&o.allowMissing, "allow-missing-template-keys", true, "Let a template name fields that are absent")
+	flags.Bool("show-managed-fields", false, "")
+	_ = flags.MarkHidden("experimental-output")
+	_ = flags.MarkHidden("show-managed-fields")
+	return o
+}
+
+func (o *output) isText() bool { return o.format == "text" || o.format == "" }
+
+// begin refuses a bad format before anything is done, and keeps progress out of one that programs read.
+func (o *output) begin(printer *report.Printer) error {
+	if o.isText() {
+		return nil
+	}
+	printer.KeepStdoutClean()
+	_, err := o.renderer()
+	return err
+}
+
+// emit prints value in the chosen format, which is not text.
+func emit[T any](w io.Writer, o *output, value T) error {
+	render, err := o.renderer()
+	if err != nil {
+		return err
+	}
+	var data strings.Builder
+	encoder := json.NewEncoder(&data)
+	encoder.SetIndent("", "    ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	return render(w, []byte(data.String()))
+}
+
+// renderer returns the function that turns JSON into the chosen format.
+func (o *output) renderer() (func(w io.Writer, data []byte) error, error) {
+	name, text, _ := strings.Cut(o.format, "=")
+	if name == "templatefile" || strings.HasSuffix(name, "-file") {
+		content, err := os.ReadFile(text)
+		if err != nil {
+			return nil, fmt.Errorf("-o %s: %w", name, err)
+		}
+		name, text = strings.TrimSuffix(strings.TrimSuffix(name, "file"), "-"), string(content)
+	}
+	switch strings.ToLower(name) {
+	case "json":
+		return func(w io.Writer, data []byte) error { return write(w)(data, nil) }, nil
+	case "yaml":
+		return func(w io.Writer, data []byte) error { return write(w)(yaml.JSONToYAML(data)) }, nil
+	case "kyaml":
+		return func(w io.Writer, data []byte) error {
+			return new(kyaml.Encoder).FromYAML(strings.NewReader(string(data)), w)
+		}, nil
+	case "go-template", "template":
+		parsed, err := template.New("output").Parse(text)
+		if err == nil && !o.allowMissing {
+			parsed.Option("missingkey=error")
+		}
+		return templated(parsed), flagged(name, err)
+	case "jsonpath", "jsonpath-as-json":
+		path := jsonpath.New("output").AllowMissingKeys(o.allowMissing)
+		path.EnableJSONOutput(name == "jsonpath-as-json")
+		return templated(path), flagged(name, path.Parse(text))
+	}
+	return nil, report.WithFix(fmt.Errorf("-o: there is no format %q", name), "choose %s", formats)
+}
+
+func templated(t interface{ Execute(io.Writer, any) error }) func(io.Writer, []byte) error {
+	return func(w io.Writer, data []byte) error {
+		// Numbers become floats, which is what scripts written for kubeadm compare with.
+		var object unstructured.Unstructured
+		if err := json.Unmarshal(data, &object.Object); err != nil {
+			return err
+		}
+		return t.Execute(w, object.Object)
+	}
+}
+
+func flagged(format string, err error) error {
+	if err != nil {
+		return fmt.Errorf("-o %s: %w", format, err)
+	}
+	return nil
+}
+
+func write(w io.Writer) func([]byte, error) error {
+	return func(data []byte, err error) error {
+		if err == nil {
+			_, err = w.Write(data)
+		}
+		return err
+	}
+}
+
+// table prints rows in columns. A nil row starts another table.
+func table(w io.Writer, rows [][]string) error {
+	columns := tabwriter.NewWriter(w, 10, 4, 3, ' ', 0)
+	for _, row := range rows {
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
+	}
+	return columns.Flush()
+}
+
+// result is what a command that makes or changes a node prints with -o.
+type result struct {
+	header
+	token.Invitation
+	DryRun  bool            `json:"dryRun"`
+	Changes []host.Change   `json:"changes"`
+	Phases  []phases.Timing `json:"phases,omitempty"`
+}
+
+func (c *cli) emitResult(o *output, h *host.Host, invitation token.Invitation, timings []phases.Timing) error {
+	if o.isText() {
+		return nil
+	}
+	return emit(c.Stdout, o, result{header{"Result", slipwayOutput}, invitation, h.DryRun(), append([]host.Change{}, h.Changes()...), timings})
+}

@@ -1,0 +1,154 @@
+// Package cmd is the command line: it turns flags into config, runs a workflow, and prints the result.
+package cmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"slipway/app/host"
+	"slipway/app/report"
+)
+
+// Env is everything that a command touches.
+type Env struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Root is where the machine's files lie: "/" outside tests.
+	Root string
+}
+
+// cli is one run of the command.
+type cli struct {
+	Env
+	// program is "kubeadm" when called through a link of that name, and otherwise "slipway".
+	program string
+	printer *report.Printer
+}
+
+// exitCode ends the command with that status, after it has said why.
+type exitCode int
+
+func (e exitCode) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+func init() {
+	// Phases are listed in the order in which they run.
+	cobra.EnableCommandSorting = false
+	// Whatever client-go would log also comes back as an error.
+	klog.SetLogger(logr.Discard())
+}
+
+// Run executes a command line, whose first word is the program, and returns the exit status.
+func Run(ctx context.Context, args []string, env Env) int {
+	c := &cli{Env: env, program: "slipway", printer: report.NewPrinter(env.Stdout, env.Stderr)}
+	if strings.HasPrefix(filepath.Base(args[0]), "kubeadm") {
+		c.program = "kubeadm"
+	}
+	root := c.root()
+	root.SetArgs(args[1:])
+	err := root.ExecuteContext(ctx)
+	if code, isCode := errors.AsType[exitCode](err); isCode {
+		return int(code)
+	}
+	if err != nil {
+		c.printer.Error(err)
+		return 1
+	}
+	return 0
+}
+
+// Tree returns every command, for the reference and the manual pages.
+func Tree() *cobra.Command { return (&cli{program: "slipway"}).root() }
+
+func (c *cli) root() *cobra.Command {
+	root := group(c.program, "Turn Linux machines into a Kubernetes cluster",
+		c.init(),
+		c.join(),
+		c.reset(),
+		c.doctor(),
+		c.token(),
+		c.certs(),
+		c.kubeconfig(),
+		c.config(),
+		c.completion(),
+		c.version(),
+	)
+	root.Long = "slipway turns Linux machines into a Kubernetes cluster, and looks after it.\nIt takes kubeadm's commands, flags and config, and either tool can manage the other's cluster."
+	root.Example = `  # On the first machine
+  slipway init --pod-network-cidr 10.244.0.0/16
+
+  # On each further one, with the values that init prints
+  slipway join 192.0.2.10:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HASH`
+	root.SilenceErrors, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = true, true, true
+	root.SetIn(c.Stdin)
+	root.SetOut(c.Stdout)
+	root.SetErr(c.Stderr)
+	root.SetFlagErrorFunc(flagError)
+	root.SetGlobalNormalizationFunc(dashes)
+
+	flags := root.PersistentFlags()
+	verbosity := flags.IntP("v", "v", 0, "Above 0, also print each phase's time and the reason for each retry")
+	rootfs := flags.String("rootfs", "", "Change the root directory to this one first")
+	acceptLogFlags(flags)
+	root.PersistentPreRunE = func(*cobra.Command, []string) error {
+		c.printer.SetVerbosity(*verbosity)
+		if *rootfs == "" {
+			return nil
+		}
+		return host.Chroot(*rootfs)
+	}
+	return root
+}
+
+// host returns the machine, with the command's name in front of the lines that no phase prints.
+func (c *cli) host(name string) *host.Host { return host.New(c.Root, c.printer.Log(name)) }
+
+// changing runs a command that changes the machine: under the lock, or as a rehearsal.
+func (c *cli) changing(cmd *cobra.Command, name string, dryRun bool, run func(context.Context, *host.Host) error) error {
+	h := c.host(name)
+	if dryRun {
+		h = h.Rehearsal()
+	}
+	unlock, err := h.Lock(cmd.Context())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return run(cmd.Context(), h)
+}
+
+// group returns a command that only holds others.
+func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
+	parent := &cobra.Command{Use: name, Short: summary, Args: cobra.ArbitraryArgs, RunE: needsSubcommand, SuggestionsMinimumDistance: 2}
+	parent.AddCommand(commands...)
+	if len(commands) > 0 {
+		parent.Example = commands[0].Example
+	}
+	return parent
+}
+
+func needsSubcommand(cmd *cobra.Command, args []string) error {
+	var names []string
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	switch {
+	case len(args) == 0 && !cmd.HasParent():
+		return cmd.Help()
+	case len(args) == 0:
+		return report.WithFix(fmt.Errorf("`%s` needs a subcommand", cmd.CommandPath()), "add one of %s", strings.Join(names, ", "))
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		names = near
+	}
+	return report.WithFix(fmt.Errorf("`%s` has no subcommand %q", cmd.CommandPath(), args[0]), "use one of %s", strings.Join(names, ", "))
+}

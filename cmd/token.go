@@ -1,0 +1,222 @@
+package cmd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+	bootstraputil "k8s.io/cluster-bootstrap/token/util"
+
+	"slipway/api"
+	"slipway/app/cluster"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/report"
+	"slipway/app/resolve"
+	"slipway/app/token"
+)
+
+// apiPatience bounds the retries of a command that a person waits for at a prompt.
+const apiPatience = 15 * time.Second
+
+// tokenCommands share the flags of their parent.
+type tokenCommands struct {
+	*cli
+	kubeconfig string
+	dryRun     bool
+}
+
+func (c *cli) token() *cobra.Command {
+	t := &tokenCommands{cli: c}
+	cmd := group("token", "Manage the tokens with which nodes join", t.create(), t.list(), t.delete(), t.generate())
+	kubeconfigFlag(cmd.PersistentFlags(), &t.kubeconfig)
+	cmd.PersistentFlags().BoolVar(&t.dryRun, "dry-run", false, dryRunUsage)
+	return cmd
+}
+
+// findKubeconfig is --kubeconfig if it was given, or else $KUBECONFIG, admin.conf or ~/.kube/config.
+func findKubeconfig(cmd *cobra.Command, h *host.Host) string {
+	flag := cmd.Flag("kubeconfig")
+	if flag.Changed && flag.Value.String() != "" {
+		return flag.Value.String()
+	}
+	if listed := filepath.SplitList(os.Getenv("KUBECONFIG")); len(listed) > 0 {
+		return listed[max(slices.IndexFunc(listed, h.Exists), 0)]
+	}
+	home, _ := os.UserHomeDir()
+	if _, err := h.ReadFile(flag.DefValue); err != nil && h.Exists(home+"/.kube/config") {
+		return home + "/.kube/config"
+	}
+	return flag.DefValue
+}
+
+func (t *tokenCommands) open(cmd *cobra.Command) (*host.Host, *kubeconfig.File, *cluster.Client, error) {
+	h := t.host("token")
+	if t.dryRun {
+		h = h.Rehearsal()
+	}
+	file, err := kubeconfig.Load(h, findKubeconfig(cmd, h))
+	if err != nil {
+		return h, nil, nil, err
+	}
+	client, err := cluster.Connect(h, file, apiPatience)
+	return h, file, client, err
+}
+
+func (t *tokenCommands) create() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "create [TOKEN]",
+		Short:   "Create a token, and print it",
+		Example: "  slipway token create --ttl 1h --print-join-command",
+		Args:    arguments(0, 1),
+	}
+	s, out := newSettings(cmd.Flags(), api.InitKind, api.ClusterKind), newOutput(cmd.Flags())
+	printCommand := cmd.Flags().Bool("print-join-command", false, "Print the whole join command")
+	s.ttlFlag("ttl")
+	s.text("description", "", "What the token is for", s.own("bootstrapTokens[0].description"), func(c *api.Config) *string { return &firstToken(c).Description })
+	s.list("usages", "What the token may do (default: signing,authentication)", s.own("bootstrapTokens[0].usages"),
+		func(c *api.Config, usages []string) { firstToken(c).Usages = usages })
+	s.list("groups", "The groups of whoever uses the token (default: "+api.NodeTokenGroup+")", s.own("bootstrapTokens[0].groups"),
+		func(c *api.Config, groups []string) { firstToken(c).Groups = groups })
+	s.text("certificate-key", "", "With --print-join-command, print the command for a control-plane node", s.own("certificateKey"),
+		func(c *api.Config) *string { return &c.Init.CertificateKey })
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t.printer.KeepStdoutClean()
+		cfg, err := s.load(t.printer.Log(""))
+		if err == nil && len(args) > 0 {
+			firstToken(cfg).Token, err = api.ParseToken(args[0])
+		}
+		if err := cmp.Or(err, out.begin(t.printer), resolve.Validate(t.host("token"), &api.Config{Init: cfg.Init, Origins: cfg.Origins})); err != nil {
+			return err
+		}
+		if cmd.Flag("certificate-key").Changed && !*printCommand && out.isText() {
+			return report.WithFix(errors.New("--certificate-key only adds to the join command"), "add --print-join-command")
+		}
+		h, file, client, err := t.open(cmd)
+		if err != nil {
+			return err
+		}
+		invitation, err := token.Invite(h, file)
+		if err != nil && (*printCommand || !out.isText()) {
+			return err
+		}
+		if err := token.Create(cmd.Context(), h, client, cfg.Init.BootstrapTokens); err != nil {
+			return err
+		}
+		invitation.Token, invitation.CertificateKey = firstToken(cfg).Token.Reveal(), cfg.Init.CertificateKey
+		switch {
+		case !out.isText():
+			return t.emitResult(out, h, invitation, nil)
+		case *printCommand:
+			_, err = fmt.Fprintln(t.Stdout, invitation.Command(t.program, " ", cmd.Flag("certificate-key").Changed))
+		default:
+			_, err = fmt.Fprintln(t.Stdout, invitation.Token)
+		}
+		return err
+	}
+	return cmd
+}
+
+func (t *tokenCommands) list() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List the cluster's tokens", Example: "  slipway token list", Args: noArguments}
+	out := newOutput(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		h, _, client, err := t.open(cmd)
+		if err := cmp.Or(out.begin(t.printer), err); err != nil {
+			return err
+		}
+		tokens, err := token.List(cmd.Context(), h, client)
+		if err != nil || len(tokens) == 0 {
+			return err
+		}
+		if out.isText() {
+			return table(t.Stdout, tokenRows(tokens))
+		}
+		for i, listed := range tokens {
+			if i > 0 && out.format == "yaml" {
+				fmt.Fprintln(t.Stdout, "---")
+			}
+			if err := emit(t.Stdout, out, struct {
+				header
+				api.BootstrapToken
+			}{header{"BootstrapToken", kubeadmOutput}, listed}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return cmd
+}
+
+func tokenRows(tokens []api.BootstrapToken) [][]string {
+	const none = "<none>"
+	rows := [][]string{{"TOKEN", "TTL", "EXPIRES", "USAGES", "DESCRIPTION", "EXTRA GROUPS"}}
+	for _, t := range tokens {
+		ttl, expires := "<forever>", "<never>"
+		if t.Expires != nil {
+			ttl, expires = duration.ShortHumanDuration(time.Until(t.Expires.Time)), t.Expires.UTC().Format(time.RFC3339)
+		}
+		rows = append(rows, []string{
+			t.Token.Reveal(), ttl, expires, cmp.Or(strings.Join(t.Usages, ","), none),
+			cmp.Or(strings.Join(strings.Fields(t.Description), " "), none), cmp.Or(strings.Join(t.Groups, ","), none),
+		})
+	}
+	return rows
+}
+
+func (t *tokenCommands) delete() *cobra.Command {
+	return &cobra.Command{
+		Use:     "delete TOKEN...",
+		Short:   "Delete tokens, each named in full or by its first six characters",
+		Example: "  slipway token delete abcdef",
+		Args:    arguments(1, math.MaxInt),
+		RunE: func(cmd *cobra.Command, ids []string) error {
+			for i, id := range ids {
+				if parsed, err := api.ParseToken(id); err == nil {
+					ids[i] = parsed.ID()
+				} else if !bootstraputil.BootstrapTokenRegexp.MatchString(id + ".0000000000000000") {
+					return fmt.Errorf("argument %d is not a token's ID, and %w", i+1, err)
+				}
+			}
+			h, _, client, err := t.open(cmd)
+			if err != nil {
+				return err
+			}
+			for _, id := range ids {
+				found, err := client.Delete(cmd.Context(), h, token.Stub(id))
+				if err == nil && !found {
+					err = report.WithFix(fmt.Errorf("the cluster has no token %s", id), "see `slipway token list`")
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func (t *tokenCommands) generate() *cobra.Command {
+	return &cobra.Command{
+		Use:     "generate",
+		Short:   "Print a random token, without creating it in a cluster",
+		Example: `  slipway init --token "$(slipway token generate)"`,
+		Args:    noArguments,
+		RunE: func(*cobra.Command, []string) error {
+			generated, err := token.Generate()
+			if err == nil {
+				_, err = fmt.Fprintln(t.Stdout, generated.Reveal())
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,94 @@
+package cmd
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"slipway/api"
+	"slipway/app/report"
+	"slipway/phases"
+)
+
+func flagError(cmd *cobra.Command, err error) error {
+	if unknown, isUnknown := errors.AsType[*pflag.NotExistError](err); isUnknown {
+		var names []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+		if nearest := api.Nearest(unknown.GetSpecifiedName(), names); nearest != "" {
+			return report.WithFix(err, "write --%s", nearest)
+		}
+	}
+	return report.WithFix(err, "see `%s --help`", cmd.CommandPath())
+}
+
+// dashes reads an underscore in a flag's name as a dash.
+func dashes(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+}
+
+// acceptLogFlags takes the flags of kubeadm's logger, which have nothing to set here.
+func acceptLogFlags(flags *pflag.FlagSet) {
+	flags.String("vmodule", "", "Accepted for kubeadm's sake; use -v")
+	for _, name := range []string{"log-file", "log-file-max-size", "log-dir", "stderrthreshold"} {
+		flags.String(name, "", "")
+		_ = flags.MarkDeprecated(name, "logs always go to standard error")
+	}
+	for _, name := range []string{"add-dir-header", "skip-headers", "skip-log-headers", "one-output", "logtostderr", "alsologtostderr"} {
+		flags.Bool(name, false, "")
+		_ = flags.MarkHidden(name)
+	}
+}
+
+// arguments accepts from least to most arguments, which the usage line names.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return report.WithFix(errors.New("an argument is missing"), "write `%s`", cmd.UseLine())
+		case len(args) > most:
+			return report.WithFix(fmt.Errorf("unexpected argument %q", args[most]), "write `%s`", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+var noArguments = arguments(0, 0)
+
+// required checks flags that must have a value.
+func required(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if cmd.Flag(name).Value.String() == "" {
+			return report.WithFix(fmt.Errorf("--%s is required", name), "see `%s --help`", cmd.CommandPath())
+		}
+	}
+	return nil
+}
+
+// confirm asks on standard input, unless the flag of that name was given.
+func (c *cli) confirm(ctx context.Context, agreed bool, flag string) phases.Confirm {
+	return func(question string) error {
+		if agreed {
+			return nil
+		}
+		fmt.Fprintf(c.Stderr, "%s [y/N]: ", question)
+		answer := make(chan string, 1)
+		go func() {
+			line, _ := bufio.NewReader(c.Stdin).ReadString('\n')
+			answer <- strings.ToLower(strings.TrimSpace(line))
+		}()
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case said := <-answer:
+			if said == "y" || said == "yes" {
+				return nil
+			}
+		}
+		return report.WithFix(errors.New("not confirmed; nothing was changed"), "answer y, or pass %s", flag)
+	}
+}

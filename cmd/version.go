@@ -1,0 +1,90 @@
+package cmd
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"runtime"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	apiversion "k8s.io/apimachinery/pkg/version"
+	"sigs.k8s.io/yaml"
+
+	"slipway/api/release"
+	"slipway/app/report"
+	"slipway/app/resolve"
+)
+
+// These are set by the linker.
+var version, commit, buildDate string
+
+// Version is slipway's own version.
+func Version() string { return cmp.Or(version, "v0.0.0-dev") }
+
+func (c *cli) version() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Long: "Print the version.\n\nCalled as kubeadm, it reports the Kubernetes version that init would choose: " +
+			"the installed kubelet's, or the newest that it knows.",
+		Example: "  slipway version -o short",
+		Args:    noArguments,
+	}
+	format := cmd.Flags().StringP("output", "o", "", "The format: short, json or yaml")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		info := struct {
+			Client     apiversion.Info `json:"clientVersion"`
+			Slipway    string          `json:"slipwayVersion"`
+			Kubernetes string          `json:"kubernetesVersions"`
+		}{apiversion.Info{
+			GitVersion: Version(), GitCommit: commit, BuildDate: buildDate,
+			GoVersion: runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		}, Version(), release.Range()}
+		line := fmt.Sprintf("slipway %s for Kubernetes %s (%s, %s)", info.Slipway, info.Kubernetes, info.Client.GoVersion, info.Client.Platform)
+		if c.program == "kubeadm" {
+			served, err := resolve.Installed(cmd.Context(), c.host("version"))
+			if err != nil {
+				served = release.Newest()
+			}
+			info.Client.Major, info.Client.Minor, info.Client.GitVersion = "1", strconv.Itoa(int(served.Version.Minor())), served.String()
+			line = fmt.Sprintf("kubeadm version: %#v", &info.Client)
+		}
+		switch *format {
+		case "short":
+			line = info.Client.GitVersion
+		case "yaml":
+			return write(c.Stdout)(yaml.Marshal(info))
+		case "json":
+			data, err := json.MarshalIndent(info, "", "  ")
+			return write(c.Stdout)(append(data, '\n'), err)
+		case "":
+		default:
+			return report.WithFix(fmt.Errorf("-o: there is no format %q", *format), "choose short, json or yaml")
+		}
+		_, err = fmt.Fprintln(c.Stdout, line)
+		return err
+	}
+	return cmd
+}
+
+func (c *cli) completion() *cobra.Command {
+	return &cobra.Command{
+		Use:       "completion SHELL",
+		Short:     "Print the completion script for bash, zsh or fish",
+		Example:   "  source <(slipway completion bash)",
+		Args:      arguments(1, 1),
+		ValidArgs: []string{"bash", "zsh", "fish"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch args[0] {
+			case "bash":
+				return cmd.Root().GenBashCompletionV2(c.Stdout, true)
+			case "zsh":
+				return cmd.Root().GenZshCompletion(c.Stdout)
+			case "fish":
+				return cmd.Root().GenFishCompletion(c.Stdout, true)
+			}
+			return report.WithFix(fmt.Errorf("there is no completion for %q", args[0]), "choose bash, zsh or fish")
+		},
+	}
+}

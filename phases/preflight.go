@@ -59,7 +59,8 @@ func refusal(err error, difference []string) error {
 		return err
 	}
 	return &report.Failure{
-		Err:      errors.Join(err, errors.New("this machine is a node already, and differs from the config:")), //nolint:revive,staticcheck // The diff follows.
+		// Preflight's own advice, to waive the checks, is no good for a node that is in use.
+		Err:      errors.New(err.Error() + "\nthis machine is a node already, and differs from the config"),
 		Evidence: difference,
 		Fix:      "to change a running node, use `slipway reconfigure`; to start again and lose what it holds, use `slipway reset`",
 	}

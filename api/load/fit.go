@@ -242,7 +242,7 @@ func (f *fitter) advice(key string, siblings members, path string) string {
 	if places := pathsTo(key, cmp.Or(f.patched, schemas[f.kind])); nearest == "" && places != nil {
 		return "check its indentation: it belongs at " + strings.Join(places[:min(len(places), 3)], " or ")
 	}
-	for _, other := range kinds {
+	for _, other := range api.Kinds {
 		if places := pathsTo(key, schemas[other]); nearest == "" && f.patched == nil && places != nil {
 			return fmt.Sprintf("it belongs in the %s, at %s", other, places[0])
 		}

@@ -35,7 +35,7 @@ const (
 	statusKind api.Kind = "ClusterStatus"
 )
 
-var allKinds = append(slices.Clone(kinds), masterKind, nodeKind, statusKind)
+var allKinds = append(slices.Clone(api.Kinds), masterKind, nodeKind, statusKind)
 
 // document is a tree whose kind is known. Component documents count as v1beta4.
 type document struct {
@@ -120,7 +120,7 @@ func fieldsCalled(parent *node, key string) []*node {
 // unknownKind refuses a mistyped kind, whose settings would be lost, and skips another program's document.
 func (s *source) unknownKind(root *node, name, group string) {
 	var names []string
-	for _, kind := range kinds {
+	for _, kind := range api.Kinds {
 		names = append(names, string(kind))
 	}
 	nearest := cmp.Or(api.Nearest(name, names), api.Nearest(name+"uration", names))
@@ -146,7 +146,7 @@ func (s *source) identifyByFields(root *node, groupVersion string) *document {
 		}
 	}
 	fix, best := "add `apiVersion: "+api.GroupVersion+"` and a kind such as ClusterConfiguration", 0
-	for _, kind := range kinds {
+	for _, kind := range api.Kinds {
 		fields, score := membersOf(schemas[kind]), 0
 		for _, child := range root.children {
 			if fields.has(child.key) && fold(child.key) != "apiversion" {

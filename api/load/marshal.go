@@ -25,7 +25,7 @@ func Marshal(cfg *api.Config) ([]byte, error) {
 		api.ProxyKind:   func() ([]byte, error) { return cfg.Proxy, nil },
 	}
 	var documents [][]byte
-	for _, kind := range kinds {
+	for _, kind := range api.Kinds {
 		data, err := present[kind]()
 		if err == nil && data != nil {
 			data, err = withHeader(data, kind)

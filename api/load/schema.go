@@ -14,9 +14,6 @@ import (
 	"slipway/api"
 )
 
-// kinds is in the order in which documents are written.
-var kinds = []api.Kind{api.InitKind, api.ClusterKind, api.JoinKind, api.ResetKind, api.UpgradeKind, api.KubeletKind, api.ProxyKind}
-
 var schemas = map[api.Kind]reflect.Type{
 	api.InitKind:    reflect.TypeFor[api.InitConfiguration](),
 	api.ClusterKind: reflect.TypeFor[api.ClusterConfiguration](),

@@ -72,6 +72,9 @@ func New(root string, log *report.Log) *Host {
 // WithLog returns the same machine, reporting to another log.
 func (h *Host) WithLog(log *report.Log) *Host { return &Host{Log: log, state: h.state} }
 
+// Quietly returns the same machine, for bookkeeping that is only reported with -v.
+func (h *Host) Quietly() *Host { return h.WithLog(h.Log.Quiet()) }
+
 // Rehearsal returns a view of the machine on which changes are only reported and recorded.
 // Files that it would write can be read back from it.
 func (h *Host) Rehearsal() *Host {

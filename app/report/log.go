@@ -10,6 +10,7 @@ type Log struct {
 	printer *Printer
 	phase   string
 	held    bool
+	quiet   bool
 	backlog []line
 }
 
@@ -28,6 +29,9 @@ func (l *Log) Named(phase string) *Log { return l.printer.Log(phase) }
 // so that phases which overlap still read as a serial run.
 func (l *Log) Held(phase string) *Log { return &Log{printer: l.printer, phase: phase, held: true} }
 
+// Quiet returns a log for the same phase whose progress is only shown with -v.
+func (l *Log) Quiet() *Log { return &Log{printer: l.printer, phase: l.phase, quiet: true} }
+
 // Release prints the lines that were held, and all later ones at once.
 func (l *Log) Release() {
 	l.printer.mutex.Lock()
@@ -43,6 +47,10 @@ func (l *Log) Phase() string { return l.phase }
 
 // Infof prints one line of progress.
 func (l *Log) Infof(format string, args ...any) {
+	if l.quiet {
+		l.Debugf(format, args...)
+		return
+	}
 	l.write(line{text: l.prefix() + Redact(fmt.Sprintf(format, args...)) + "\n"})
 }
 

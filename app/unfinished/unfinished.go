@@ -52,11 +52,11 @@ func (m Marker) Write(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	if err := h.MakeDir(ctx, kubelet.Dir, 0o700); err != nil {
+	if err := h.Quietly().MakeDir(ctx, kubelet.Dir, 0o700); err != nil {
 		return err
 	}
-	return h.WriteFile(ctx, host.File{Path: Path, Data: append(data, '\n'), Mode: host.Private, Opaque: true})
+	return h.Quietly().WriteFile(ctx, host.File{Path: Path, Data: append(data, '\n'), Mode: host.Private, Opaque: true})
 }
 
 // Remove declares the node finished.
-func Remove(ctx context.Context, h *host.Host) error { return h.RemoveFile(ctx, Path) }
+func Remove(ctx context.Context, h *host.Host) error { return h.Quietly().RemoveFile(ctx, Path) }

@@ -1,12 +1,16 @@
 GO ?= go
 export CGO_ENABLED ?= 0
 
-.PHONY: all build lab test lint e2e e2e-full demo demo-down clean
+.PHONY: all build killpoints lab test lint e2e e2e-full bench demo demo-down clean
 
 all: build lab
 
 build:
 	$(GO) build -o bin/slipway ./cmd/slipway
+
+# The product with points at which the tests can kill it.
+killpoints:
+	$(GO) build -tags killpoints -o bin/slipway-killpoints ./cmd/slipway
 
 lab:
 	$(GO) build -C test -o ../bin/lab ./cmd/lab
@@ -23,13 +27,16 @@ lint:
 	cd test && golangci-lint run --config ../.golangci.yml ./...
 
 # RUN picks tests by name, as in `make e2e RUN=Upgrade`.
-e2e: all
+e2e: all killpoints
 	bin/lab prepare
 	$(GO) test -C test -count=1 -timeout 40m -tags e2e -run '$(RUN)' -v ./e2e/...
 
-e2e-full: all
+e2e-full: all killpoints
 	bin/lab prepare
 	$(GO) test -C test -count=1 -timeout 4h -tags e2e,full -run '$(RUN)' -v ./e2e/...
+
+bench: all
+	$(GO) run -C test ./cmd/bench
 
 demo: all
 	bin/lab demo

@@ -17,10 +17,14 @@ func (c *cli) join() *cobra.Command {
 		Use:   "join [ENDPOINT]",
 		Short: "Add this machine to a cluster",
 		Long: "Add this machine to a cluster, and wait until its Node exists.\n\n" +
-			"The machine trusts the cluster through a token and the hash of its CA, or through a discovery file.\n" +
+			"The machine trusts the cluster through a token and the hash of its CA, through a discovery file,\n" +
+			"or through an identity file from `slipway node issue`.\n" +
 			"It is safe to run again: it finishes an attempt that failed or was killed, and changes nothing on a node that has joined.",
 		Example: `  # A worker
   slipway join 192.0.2.10:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HASH
+
+  # A worker whose certificates were issued beforehand
+  slipway join --identity worker-1.identity
 
   # A control-plane node
   slipway join api.example.com:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HASH \
@@ -28,6 +32,7 @@ func (c *cli) join() *cobra.Command {
 		Args: arguments(0, 1),
 	}
 	settings := joinSettings(newSettings(cmd.PersistentFlags(), api.JoinKind))
+	cmd.PersistentFlags().StringVar(&workflow.IdentityFile, "identity", "", "A file from 'node issue', with which a worker joins under that name and needs no token")
 	out := newOutput(cmd.PersistentFlags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if err := out.begin(c.printer); err != nil {

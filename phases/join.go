@@ -6,6 +6,7 @@ import (
 	"slipway/api"
 	"slipway/app/cluster"
 	"slipway/app/host"
+	"slipway/app/identity"
 	"slipway/app/kubeconfig"
 	"slipway/app/patch"
 	"slipway/app/resolve"
@@ -18,10 +19,14 @@ type Join struct {
 	Workflow
 	// Config has a JoinConfiguration with its defaults. The cluster's documents are added to it.
 	Config *api.Config
+	// IdentityFile is the path of what `node issue` wrote, or "".
+	IdentityFile string
 	// Invitation is filled in by Run, without the secrets.
 	Invitation token.Invitation
 
 	setup
+	// identity is nil without an IdentityFile.
+	identity *identity.File
 	// bootstrap holds the cluster's endpoint and CA, and the credentials that client uses.
 	bootstrap *kubeconfig.File
 	// client is nil in a dry run that found no cluster.
@@ -96,6 +101,9 @@ func (s *Join) prepare(h *host.Host) (err error) {
 	// The two phases are one step under the names of different versions.
 	if s.Whole() && (!s.Includes("etcd-join") || !s.Includes("control-plane-join/etcd")) {
 		s.Skip = append(s.Skip, "etcd-join", "control-plane-join/etcd")
+	}
+	if err := s.adoptIdentity(h); err != nil {
+		return err
 	}
 	if !s.Whole() && join.Discovery.BootstrapToken == nil && join.Discovery.File == nil {
 		for _, name := range []string{kubeconfig.Kubelet, kubeconfig.Admin} {

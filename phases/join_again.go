@@ -37,18 +37,28 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 		}
 		return false, nil
 	}
+	if err := s.renewServingCert(ctx, h); err != nil {
+		return false, err
+	}
 	if !h.DryRun() {
 		// A node that has joined has no reason to take minutes.
 		s.node.Timeouts.TLSBootstrap = s.node.Timeouts.KubernetesAPICall
 		err = s.watching(ctx, h, nil, func(ctx context.Context) error {
-			_, err := s.awaitOwnNode(ctx, h)
-			return err
+			client, err := s.awaitOwnNode(ctx, h)
+			if err != nil {
+				return err
+			}
+			return cmp.Or(s.compareWithIdentity(ctx, h, client), explainCloudProvider(ctx, h, client, s.node))
 		})
 		if err = cmp.Or(err, s.awaitControlPlane(ctx, h)); err != nil {
 			return false, fmt.Errorf("this node has joined as the config says, but is not healthy: %w", err)
 		}
 	}
-	h.Log.Infof("This node has joined the cluster as %s already; nothing was changed", s.node.Registration.Name)
+	outcome := "nothing was changed"
+	if len(h.Changes()) > 0 {
+		outcome = "only its serving certificate needed a change"
+	}
+	h.Log.Infof("This node has joined the cluster as %s already; %s", s.node.Registration.Name, outcome)
 	return true, nil
 }
 

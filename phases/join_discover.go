@@ -33,6 +33,9 @@ func (s *Join) problems(h *host.Host) api.Problems {
 
 // discover comes to trust the cluster, and learns from it what this node should be.
 func (s *Join) discover(ctx context.Context, h *host.Host) (err error) {
+	if err := s.checkIdentityIsCurrent(); err != nil {
+		return err
+	}
 	join := s.Config.Join
 	timeout := join.Timeouts.Discovery.Duration
 	if h.DryRun() {
@@ -69,8 +72,8 @@ func (s *Join) readCluster(ctx context.Context, h *host.Host) (err error) {
 		return err
 	}
 	s.Config.Cluster, s.Config.Kubelet = stored.Cluster, stored.Kubelet
-	if !stored.Cluster.Proxy.Disabled && s.Includes("preflight") {
-		// It only tells preflight which kernel modules to look for.
+	if !stored.Cluster.Proxy.Disabled && s.Includes("preflight") && s.identity == nil {
+		// It only tells preflight which kernel modules to look for, and a node's own credentials may not read it.
 		s.Config.Proxy, _ = s.client.Within(glance).StoredProxyConfig(ctx, h)
 	}
 	version, err := resolve.Version(ctx, h, stored.Cluster.KubernetesVersion)

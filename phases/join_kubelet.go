@@ -1,6 +1,7 @@
 package phases
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"slipway/app/cluster"
 	"slipway/app/health"
 	"slipway/app/host"
+	"slipway/app/identity"
 	"slipway/app/kubeconfig"
 	"slipway/app/kubelet"
 	"slipway/app/pki"
@@ -47,10 +49,13 @@ func (s *Join) kubeletStart(ctx context.Context, h *host.Host) error {
 	if err := s.writeBootstrapFiles(ctx, h); err != nil {
 		return err
 	}
+	if err := s.writeServingCert(ctx, h); err != nil {
+		return err
+	}
 	if err := s.writeKubeletFiles(ctx, h); err != nil {
 		return err
 	}
-	if err := s.startKubelet(ctx, h, kubeconfig.Path(kubeconfig.BootstrapKubelet), s.Config.Join.CACertPath); err != nil {
+	if err := s.startKubelet(ctx, h, kubeconfig.Path(kubeconfig.BootstrapKubelet), s.Config.Join.CACertPath, identity.ServingFile); err != nil {
 		return err
 	}
 	// Before this phase was split in two it also waited, and scripts rely on that.
@@ -103,6 +108,9 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 		}
 	}
 	if err := client.RecordSocket(ctx, h, s.node.Registration.Name, s.node.Registration.CRISocket); err != nil {
+		return err
+	}
+	if err := cmp.Or(s.compareWithIdentity(ctx, h, client), explainCloudProvider(ctx, h, client, s.node)); err != nil {
 		return err
 	}
 	s.registered = true

@@ -19,6 +19,8 @@ const (
 	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
 	defaultEtcdQuota   = 2 << 30
 	etcdAnswerTime     = 2 * time.Second
+	// settleTime is how long a new Node may take to become Ready.
+	settleTime = time.Minute
 )
 
 func (e *exam) checkEtcd(ctx context.Context) []Finding {
@@ -91,10 +93,10 @@ func (e *exam) checkNode(ctx context.Context) []Finding {
 	node, err := client.Core.Nodes().Get(ctx, e.name, metav1.GetOptions{})
 	switch {
 	case err == nil:
-		return judgeNode(node)
+		return judgeNode(node, e.now.Sub(node.CreationTimestamp.Time))
 	case apierrors.IsNotFound(err):
 		return []Finding{found(Problem, "the cluster has no Node %s", e.name).
-			fix("restart the kubelet, which registers only when it starts, and check that the host name or --hostname-override is still %s", e.name)}
+			fix("if the kubelet has just started, look again; otherwise restart it, since it registers only when it starts, and check that the host name or --hostname-override is still %s", e.name)}
 	case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
 		return []Finding{found(Problem, "the API refuses the kubelet's credentials: %v", err).fix("mend any problem with its kubeconfig above; otherwise %s", rejoin)}
 	}
@@ -102,19 +104,28 @@ func (e *exam) checkNode(ctx context.Context) []Finding {
 		fix("mend any problem above; otherwise run doctor on a control-plane node, and check the route, firewall and load balancer on the way")}
 }
 
-func judgeNode(node *corev1.Node) []Finding {
+func judgeNode(node *corev1.Node, age time.Duration) []Finding {
+	subject := "Node " + node.Name
+	if age < settleTime {
+		subject += " registered only " + max(age, 0).Round(time.Second).String() + " ago and"
+	}
 	var findings []Finding
 	for _, taint := range node.Spec.Taints {
 		if taint.Key == uninitializedTaint {
-			findings = append(findings, found(Problem, "Node %s is waiting for an external cloud provider to initialize it (taint %s)", node.Name, taint.Key).
+			findings = append(findings, found(Problem, "%s is waiting for an external cloud provider to initialize it (taint %s)", subject, taint.Key).
 				fix("install the provider's cloud-controller-manager, or read its log; until then ordinary pods are not scheduled here"))
 		}
 	}
 	for _, condition := range node.Status.Conditions {
 		switch condition.Type {
 		case corev1.NodeReady:
-			if condition.Status != corev1.ConditionTrue {
-				findings = append(findings, found(Problem, "Node %s is not Ready: %s", node.Name, condition.Message).
+			switch {
+			case condition.Status == corev1.ConditionTrue:
+			case age < settleTime:
+				findings = append(findings, found(Warning, "%s is not Ready yet: %s", subject, condition.Message).
+					fix("mend any problem here, and look again in a minute"))
+			default:
+				findings = append(findings, found(Problem, "%s is not Ready: %s", subject, condition.Message).
 					fix("mend the other problems here; the kubelet then reports again within ten seconds"))
 			}
 		case corev1.NodeDiskPressure, corev1.NodeMemoryPressure, corev1.NodePIDPressure:

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/etcd"
@@ -93,7 +95,16 @@ func TestCertificatesAndKubeconfigs(t *testing.T) {
 	node.Registration.Name, node.Cluster.EncryptionAlgorithm = "node1", api.ECDSAP256
 	node.Cluster.Default()
 	dir := pki.Dir(node.Cluster.CertificatesDir)
-	//SETUP
+	for _, spec := range pki.Specs {
+		if spec.File == pki.ClusterCA || spec.File == pki.APIServer {
+			must(t, pki.Ensure(ctx, h, node, spec, false))
+		}
+	}
+	for _, spec := range kubeconfig.Specs {
+		if spec.File == kubeconfig.Kubelet {
+			must(t, kubeconfig.Ensure(ctx, h, node, kubeconfig.Dir, spec, false))
+		}
+	}
 	examAfter := func(d time.Duration) *exam {
 		e := newExam(ctx, h, "")
 		e.now = e.now.Add(d)
@@ -124,4 +135,14 @@ func TestEtcd(t *testing.T) {
 	expect(t, judgeEtcd(etcd.Members{leaderless, down}, 100), "problem etcd has no quorum", "problem the member b")
 	expect(t, judgeEtcd(etcd.Members{up, {Name: "e", Learner: true}}, 100), "warning the member e is a learner")
 	expect(t, judgeEtcd(etcd.Members{alarmed, alarmed}, 100), "warning the database", "problem *alarm:NOSPACE", "warning the database")
+}
+
+func TestAYoungNodeIsSaidToBeYoung(t *testing.T) {
+	node := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionFalse}}}}
+	node.Name = "a"
+	expect(t, judgeNode(node, 4*time.Second), "warning Node a registered only 4s ago and is not Ready yet")
+	expect(t, judgeNode(node, time.Hour), "problem Node a is not Ready")
+	node.Status.Conditions, node.Spec.Taints = nil, []corev1.Taint{{Key: uninitializedTaint}}
+	expect(t, judgeNode(node, 4*time.Second), "problem Node a registered only 4s ago and is waiting for an external cloud provider")
+	expect(t, judgeNode(node, time.Hour), "problem Node a is waiting")
 }

@@ -3,6 +3,13 @@
 package e2e
 
 import (
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -21,7 +28,10 @@ func patching(target, patch string) string {
 	return "mkdir /root/patches && echo '" + patch + "' >/root/patches/" + target + ".yaml"
 }
 
-const patchesConfig = "patches: {directory: /root/patches}"
+const (
+	patchesConfig   = "patches: {directory: /root/patches}"
+	absentEtcdImage = "etcd: {local: {imageRepository: '127.0.0.1:5000', imageTag: 3.6.99-0}}"
+)
 
 var initFaults = []fault{
 	kubeletFlagFault, etcdFlagFault, apiServerFlagFault,
@@ -39,8 +49,9 @@ var initFaults = []fault{
 	},
 	{
 		name: "file that the pod cannot see", cluster: "scheduler: {extraArgs: [{name: config, value: /etc/hidden/config.yaml}]}",
-		induce: "mkdir /etc/hidden && touch /etc/hidden/config.yaml",
-		want:   []string{"kube-scheduler exits", `\| .*/etc/hidden/config.yaml: no such file`, "fix: .*scheduler.extraVolumes"},
+		// With patches, which might add the mount, the validator only warns.
+		initial: patchesConfig, induce: "mkdir /root/patches /etc/hidden && touch /etc/hidden/config.yaml",
+		want: []string{"kube-scheduler exits", `\| .*/etc/hidden/config.yaml: no such file`, "fix: .*scheduler.extraVolumes"},
 	},
 	{
 		name: "bad kubelet config", kubelet: "featureGates: {Nonesuch: true}",
@@ -51,16 +62,16 @@ var initFaults = []fault{
 		want: []string{"The kubelet is not running", `\| .*/usr/local/bin/kubelet: No such file`},
 	},
 	{
-		name: "missing image in preflight", cluster: "etcd: {local: {imageTag: 3.6.99-0}}",
+		name: "missing image in preflight", cluster: absentEtcdImage,
 		want: []string{`ERROR ImagePull.*etcd:3.6.99-0`},
 	},
 	{
-		name: "missing image", cluster: "etcd: {local: {imageTag: 3.6.99-0}}", initial: "nodeRegistration: {imagePullPolicy: Never}",
+		name: "missing image", cluster: absentEtcdImage, initial: "nodeRegistration: {imagePullPolicy: Never}",
 		want: []string{"cannot start etcd", `\| .*etcd:3.6.99-0`, "fix: .*import the image"},
 	},
 	{
 		name:   "missing sandbox image",
-		induce: `sed -i 's|sandbox_image = .*|sandbox_image = "registry.k8s.io/pause:0.1"|' /etc/containerd/config.toml && systemctl restart containerd`,
+		induce: `sed -i 's|sandbox_image = .*|sandbox_image = "127.0.0.1:5000/pause:0.1"|' /etc/containerd/config.toml && systemctl restart containerd`,
 		want:   []string{"cannot start", `\| .*pause:0.1`, "fix: .*sandbox image"},
 	},
 	{
@@ -123,6 +134,7 @@ var initFaults = []fault{
 
 func TestInitFaults(t *testing.T) {
 	l := labtest.New(t)
+	l.Boot(9)
 	for _, f := range initFaults {
 		host := l.Node(1)
 		t.Run(f.name, func(t *testing.T) { f.run(t, host.For(t)) })
@@ -143,19 +155,103 @@ func TestJoinFaults(t *testing.T) {
 
 	t.Run("wrong token", func(t *testing.T) {
 		command := with("--token", func(token string) string { return token[:7] + strings.Repeat("0", 16) })
-		expectDiagnosis(t, worker.For(t).Run(command...), "token", "fix: ")
+		expectDiagnosis(t, worker.For(t), command, "its secret is wrong", "fix: .*token create")
+	})
+	t.Run("unknown token", func(t *testing.T) {
+		command := with("--token", func(token string) string { return "000000" + token[6:] })
+		expectDiagnosis(t, worker.For(t), command, "token 000000 is unknown to the cluster, or has expired", "fix: .*token create")
+	})
+	t.Run("expired token", func(t *testing.T) {
+		expired := strings.TrimSpace(controlPlane.For(t).Must("slipway", "token", "create", "--ttl", "1s").Stdout)
+		labtest.Eventually(t, time.Minute, "the token to expire", func() error {
+			return controlPlane.For(t).Run("sh", "-c", "curl -ks -H 'Authorization: Bearer "+expired+"' https://127.0.0.1:6443/version | grep Unauthorized &&"+
+				"! kubectl -n kube-public get configmap cluster-info -o yaml | grep "+expired[:6]).Err()
+		})
+		expectDiagnosis(t, worker.For(t), with("--token", func(string) string { return expired }), "or has expired", "fix: .*token create")
 	})
 	t.Run("wrong CA hash", func(t *testing.T) {
 		command := with("--discovery-token-ca-cert-hash", func(string) string { return "sha256:" + strings.Repeat("0", 64) })
-		expectDiagnosis(t, worker.For(t).Run(command...), "sha256:", "fix: ")
+		expectDiagnosis(t, worker.For(t), command, "none of the hashes given; it has sha256:", "fix: ")
+	})
+	for name, block := range map[string]struct{ command, reason string }{
+		"refused":  {"iptables -%s OUTPUT -p tcp --dport 6443 -j REJECT --reject-with tcp-reset", "the connection is refused"},
+		"no route": {"iptables -%s OUTPUT -p tcp --dport 6443 -j REJECT --reject-with icmp-host-unreachable", "there is no route"},
+		"dropped":  {"iptables -%s INPUT -p tcp --sport 6443 -j DROP", "a firewall drops the packets"},
+	} {
+		worker.Shell(fmt.Sprintf(block.command, "I"))
+		t.Run(name, func(t *testing.T) { expectRetryReason(t, worker.For(t), join, block.reason) })
+		worker.Shell(fmt.Sprintf(block.command, "D"))
+	}
+	t.Run("clock skew", func(t *testing.T) {
+		host := controlPlane.For(t)
+		defer serveAPICertificate(t, host, host.ReadFile(servedCertificate), true)
+		serveAPICertificate(t, host, fromTomorrow(t, host), false)
+		expectRetryReason(t, worker.For(t), join, "clock skew")
 	})
 	t.Run("bad kubelet flag", func(t *testing.T) {
 		host := worker.For(t)
 		host.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--bogus\n")
-		expectDiagnosis(t, host.Run(join...), "The kubelet is not running", `\| .*unknown flag: --bogus`, "fix: .*/etc/default/kubelet")
+		expectDiagnosis(t, host, join, "The kubelet is not running", `\| .*unknown flag: --bogus`, "fix: .*/etc/default/kubelet")
 	})
 	worker.WriteFile("/etc/default/kubelet", "")
 	worker.Must(join...)
+}
+
+// expectRetryReason requires that a join's first retry names the reason.
+func expectRetryReason(t *testing.T, host *labtest.Host, join []string, reason string) {
+	t.Helper()
+	began, running := time.Now(), host.Start(join...)
+	defer running.Interrupt()
+	var said string
+	labtest.Eventually(t, 30*time.Second, "the first retry", func() error {
+		if said = regexp.MustCompile(`retrying for .*\n`).FindString(running.Stderr()); said == "" {
+			return errors.New(running.Stderr())
+		}
+		return nil
+	})
+	t.Logf("said after %.1f s: %s", time.Since(began).Seconds(), said)
+	if !strings.Contains(said, reason) {
+		t.Errorf("the first retry does not say %q", reason)
+	}
+}
+
+const servedCertificate = "/etc/kubernetes/pki/apiserver.crt"
+
+// fromTomorrow returns the API server's certificate as a clock one day ahead would issue it. Hosts share one clock.
+func fromTomorrow(t *testing.T, host *labtest.Host) string {
+	t.Helper()
+	ca, caErr := tls.X509KeyPair([]byte(host.ReadFile("/etc/kubernetes/pki/ca.crt")), []byte(host.ReadFile("/etc/kubernetes/pki/ca.key")))
+	served, err := tls.X509KeyPair([]byte(host.ReadFile(servedCertificate)), []byte(host.ReadFile("/etc/kubernetes/pki/apiserver.key")))
+	if err := errors.Join(caErr, err); err != nil {
+		t.Fatal(err)
+	}
+	served.Leaf.NotBefore = time.Now().Add(24 * time.Hour)
+	der, err := x509.CreateCertificate(rand.Reader, served.Leaf, ca.Leaf, served.Leaf.PublicKey, ca.PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+}
+
+// serveAPICertificate waits until the API server has loaded the certificate.
+func serveAPICertificate(t *testing.T, host *labtest.Host, certificate string, valid bool) {
+	t.Helper()
+	host.WriteFile(servedCertificate, certificate)
+	labtest.Eventually(t, 90*time.Second, "the API server to load its certificate", func() error {
+		result := host.Run("curl", "-sS", "--cacert", "/etc/kubernetes/pki/ca.crt", "https://"+host.APIEndpoint()+"/version")
+		if (result.Code == 0) != valid {
+			return errors.New(result.String())
+		}
+		return nil
+	})
+}
+
+func TestACertificateAuthorityNeedsNoRoute(t *testing.T) {
+	host := labtest.New(t).Node(1)
+	host.Shell("ip -4 route flush default; ip -6 route flush default")
+	host.Must("slipway", "init", "phase", "certs", "ca")
+	host.Shell("slipway config print init-defaults | slipway config validate --config -")
+	expectDiagnosis(t, host, []string{"slipway", "init", "phase", "certs", "apiserver"}, "default route", "fix: .*--apiserver-advertise-address")
 }
 
 // The API server gives up on etcd after twenty seconds, and the kubelet starts it again.

@@ -5,8 +5,10 @@ package e2e
 import (
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"slipway/test/lab"
 	"slipway/test/labtest"
@@ -48,14 +50,18 @@ func (f fault) run(t *testing.T, host *labtest.Host) {
 	if f.induce != "" {
 		host.Shell(f.induce)
 	}
-	expectDiagnosis(t, host.Run(f.command(host)...), f.want...)
+	expectDiagnosis(t, host, f.command(host), f.want...)
 }
 
 // expectDiagnosis requires a failure that was diagnosed rather than waited out.
-func expectDiagnosis(t *testing.T, result labtest.Result, want ...string) {
+func expectDiagnosis(t *testing.T, host *labtest.Host, command []string, want ...string) {
 	t.Helper()
+	began := time.Now()
+	result := host.Run(command...)
+	ended := time.Now()
 	_, diagnosis, _ := strings.Cut("\n"+result.Stderr, "\nerror:")
-	t.Logf("ended after %.1f s with:%s", result.Duration.Seconds(), diagnosis)
+	t.Logf("ended after %.1f s, %.1f s after the first sign, with:%s",
+		ended.Sub(began).Seconds(), ended.Sub(firstSignOfFault(host, began, want)).Seconds(), diagnosis)
 	if result.Code == 0 || strings.Contains(diagnosis, "timed out after") {
 		t.Fatalf("the fault was not diagnosed: %s", result)
 	}
@@ -64,6 +70,26 @@ func expectDiagnosis(t *testing.T, result labtest.Result, want ...string) {
 			t.Errorf("the diagnosis lacks %q", pattern)
 		}
 	}
+}
+
+// firstSignOfFault returns when the journal first showed the expected evidence, or the end of a
+// container, whose own log the kubelet soon removes. A fault that shows in neither was there from the start.
+func firstSignOfFault(host *labtest.Host, began time.Time, want []string) time.Time {
+	signs := []string{"shim disconnected"}
+	for _, pattern := range want {
+		if evidence, isEvidence := strings.CutPrefix(pattern, `\| .*`); isEvidence {
+			signs = append(signs, evidence)
+		}
+	}
+	sign := regexp.MustCompile(strings.Join(signs, "|"))
+	for line := range strings.Lines(host.Must("journalctl", "--output=short-unix", "--unit=kubelet", "--unit=containerd").Stdout) {
+		stamp, _, _ := strings.Cut(line, " ")
+		seconds, _ := strconv.ParseFloat(stamp, 64)
+		if at := time.UnixMilli(int64(seconds * 1000)); at.After(began) && sign.MatchString(line) {
+			return at
+		}
+	}
+	return began
 }
 
 // holdPort listens on the host's port until the host ends.

@@ -1,0 +1,95 @@
+package cmd
+
+import (
+	"bytes"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"slipway/api"
+	"slipway/api/load"
+	"slipway/app/cluster"
+	"slipway/app/identity"
+)
+
+const inventoryUsage = "The file that lists each node's name, provider ID and addresses, or - for standard input"
+
+func (c *cli) node() *cobra.Command {
+	return group("node", "Give kubelets the certificates that an inventory bears out", c.nodeIssue(), c.nodeApprove())
+}
+
+func (c *cli) nodeApprove() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "approve",
+		Short: "Approve kubelets' requests for serving certificates",
+		Long: "Approve the requests that kubelets make with serverTLSBootstrap: true.\n\n" +
+			"A request must come from that very node, be for a server, and ask only for what the node's inventory entry lists.\n" +
+			"Any other stays pending, and the reason is printed.",
+		Example: "  slipway node approve --inventory nodes.yaml --watch",
+		Args:    noArguments,
+	}
+	var file inventoryFile
+	cmd.Flags().StringVar(&file.path, "inventory", "", inventoryUsage)
+	watch := cmd.Flags().Bool("watch", false, "Go on until interrupted, and follow changes to the inventory")
+	dryRun := cmd.Flags().Bool("dry-run", false, dryRunUsage)
+	kubeconfigFlag(cmd.Flags(), new(string))
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := required(cmd, "inventory"); err != nil {
+			return err
+		}
+		inventory, err := file.load()
+		if err != nil {
+			return err
+		}
+		h, outcome := c.host("approve"), "approved"
+		if *dryRun {
+			h, outcome = h.Rehearsal(), "would be approved"
+		}
+		client, err := cluster.Open(h, findKubeconfig(cmd, h), apiPatience)
+		if err != nil {
+			return err
+		}
+		approver, err := identity.NewApprover(h, client)
+		if err != nil {
+			return err
+		}
+		approved, left, err := approver.Once(cmd.Context(), inventory)
+		if err != nil {
+			return err
+		}
+		h.Log.Infof("Requests: %d %s, %d left pending", approved, outcome, left)
+		if *watch {
+			h.Log.Infof("Watching for more")
+			approver.Watch(cmd.Context(), file.load)
+		}
+		return nil
+	}
+	return cmd
+}
+
+// inventoryFile is an inventory that may be edited while a command runs.
+type inventoryFile struct {
+	path string
+	// inventory is what data, the last valid content, says.
+	data      []byte
+	inventory api.Inventory
+}
+
+// load returns what the file says now. A pipe is read only once.
+func (f *inventoryFile) load() (api.Inventory, error) {
+	if info, err := os.Stat(f.path); f.inventory != nil && (f.path == "-" || f.path == "/dev/stdin" || err == nil && !info.Mode().IsRegular()) {
+		return f.inventory, nil
+	}
+	data, problems := load.Read(f.path)
+	if problems != nil {
+		return nil, problems
+	}
+	if f.inventory == nil || !bytes.Equal(data, f.data) {
+		inventory, problems := load.Inventory(f.path, data)
+		if problems != nil {
+			return nil, problems
+		}
+		f.data, f.inventory = data, inventory
+	}
+	return f.inventory, nil
+}

@@ -9,6 +9,11 @@ import (
 	"slipway/phases"
 )
 
+// phaseAliases are the other names that kubeadm has for some phases.
+var phaseAliases = map[string][]string{
+	"bootstrap-token": {"bootstraptoken"}, "cleanup-node": {"cleanupnode"}, "preflight": {"pre-flight"}, "upload-config": {"uploadconfig"},
+}
+
 // addPhases gives a workflow's command its `phase` subcommands, each of which sets selection and
 // then runs that command's own code. It returns their parent. example is how a user calls the workflow.
 func addPhases(workflow *cobra.Command, example string, list []phases.Phase, selection *phases.Selection) *cobra.Command {
@@ -46,6 +51,9 @@ func addPhases(workflow *cobra.Command, example string, list []phases.Phase, sel
 			subs = append(subs, command)
 		}
 		commands = append(commands, group(phase.Name, phase.Summary, subs...))
+	}
+	for _, command := range commands {
+		command.Aliases = phaseAliases[command.Name()]
 	}
 	parent := group("phase", "Run one phase of "+workflow.Name(), commands...)
 	workflow.Long += overview

@@ -102,8 +102,9 @@ func (l LiveDNS) UnknownPlugins(node *api.Node) []string {
 	if !needed {
 		return nil
 	}
-	// Corefile reports the error.
-	notices, _ := migration.Unsupported(from, to, l.config[corefileKey])
+	// Corefile reports the errors.
+	migrated, _ := l.Corefile(node)
+	notices, _ := migration.Unsupported(from, to, migrated)
 	var plugins []string
 	for _, notice := range notices {
 		plugins = append(plugins, strings.TrimSpace(notice.Plugin+" "+notice.Option))

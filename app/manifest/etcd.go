@@ -69,13 +69,22 @@ func etcd(node *api.Node, facts Facts) blueprint {
 	requests[corev1.ResourceMemory] = resource.MustParse("100Mi")
 	return blueprint{
 		image:       node.EtcdImage(),
-		annotations: map[string]string{EtcdURLsAnnotation: cmp.Or(local.ExtraArgs.Get("advertise-client-urls"), clientURL)},
+		annotations: map[string]string{EtcdURLsAnnotation: announcedURL(local.ExtraArgs.Get("advertise-client-urls"), clientURL)},
 		args:        flags(values),
 		mounts:      []api.HostPathMount{directory("etcd-data", local.DataDir, false), directory("etcd-certs", filepath.Join(string(certs), "etcd"), false)},
 		extra:       api.Component{ExtraArgs: local.ExtraArgs, ExtraEnvs: local.ExtraEnvs},
 		requests:    requests,
 		probes:      etcdProbes(cmp.Or(local.ExtraArgs.Get("listen-metrics-urls"), metricsURL), loopback),
 	}
+}
+
+// announcedURL is one URL, which is all that kubeadm reads: the usual one, unless the member has moved to another port.
+func announcedURL(advertised, usual string) string {
+	first, _, _ := strings.Cut(advertised, ",")
+	if first == "" || strings.Contains(advertised, ":"+strconv.Itoa(EtcdClientPort)) {
+		return usual
+	}
+	return first
 }
 
 // EtcdVersion is the version of the node's etcd image, or the release's if a custom tag names none.

@@ -85,6 +85,13 @@ func (b blueprint) pod(node *api.Node, component release.Component) *corev1.Pod 
 		Env:             lastByName(slices.Concat(b.env, b.extra.ExtraEnvs), func(v corev1.EnvVar) string { return v.Name }),
 		Resources:       corev1.ResourceRequirements{Requests: b.requests},
 	}
+	for i, variable := range container.Env {
+		// kubeadm writes this default out, and its manifest must not look like a different one.
+		if source := variable.ValueFrom.DeepCopy(); source != nil && source.FieldRef != nil {
+			source.FieldRef.APIVersion = cmp.Or(source.FieldRef.APIVersion, "v1")
+			container.Env[i].ValueFrom = source
+		}
+	}
 	b.probes.addTo(&container, node)
 
 	var volumes []corev1.Volume

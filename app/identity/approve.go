@@ -97,7 +97,15 @@ func (a *Approver) Watch(ctx context.Context, inventory func() (api.Inventory, e
 }
 
 func (a *Approver) step(ctx context.Context, inventory func() (api.Inventory, error)) error {
-	if a.resourceVersion == "" || a.follow(ctx) != nil {
+	if end := time.After(round); a.resourceVersion != "" && a.follow(ctx) != nil {
+		// A server that refuses every watch is thereby asked once a round, not flooded.
+		select {
+		case <-ctx.Done():
+		case <-end:
+		}
+		a.resourceVersion = ""
+	}
+	if a.resourceVersion == "" {
 		if err := a.list(ctx); err != nil {
 			return err
 		}

@@ -107,7 +107,10 @@ func (l LiveDNS) UnknownPlugins(node *api.Node) []string {
 	notices, _ := migration.Unsupported(from, to, migrated)
 	var plugins []string
 	for _, notice := range notices {
-		plugins = append(plugins, strings.TrimSpace(notice.Plugin+" "+notice.Option))
+		// There is a notice for each version on the way.
+		if notice.Version == to {
+			plugins = append(plugins, strings.TrimSpace(notice.Plugin+" "+notice.Option))
+		}
 	}
 	slices.Sort(plugins)
 	return slices.Compact(plugins)

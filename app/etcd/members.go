@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -32,11 +31,13 @@ type Member struct {
 	Leader  bool
 	Version string
 	DBSize  int64
+	// Applied is the index of the last log entry that its data holds.
+	Applied uint64
 	Alarms  []string
 }
 
 // Label names a member for people and for `etcd member remove`.
-func (m Member) Label() string { return cmp.Or(m.Name, strconv.FormatUint(m.ID, 16)) }
+func (m Member) Label() string { return cmp.Or(m.Name, m.HexID()) }
 
 // Members is a whole cluster.
 type Members []Member
@@ -145,6 +146,7 @@ func (c *Client) examine(ctx context.Context, member *Member) error {
 		return fmt.Errorf("another member answers at %s", member.ClientURLs[0])
 	}
 	member.Answers, member.Leader, member.Version, member.DBSize = true, status.Leader == member.ID, status.Version, status.DbSize
+	member.Applied = status.RaftAppliedIndex
 	if status.Leader == 0 {
 		return errors.New("it has no leader")
 	}

@@ -173,4 +173,4 @@ func (ms Members) Unwell() error {
 
 // LostQuorumAdvice orders the ways back by how much each can lose.
 const LostQuorumAdvice = "first try to revive the members that are down; failing that, recover from a survivor's data " +
-	"(see docs/etcd.md); restore a backup only as the last resort"
+	"with `slipway etcd recover`; restore a backup only as the last resort"

@@ -1,0 +1,86 @@
+// Package backup reads and writes the archive from which a control-plane node can be rebuilt.
+//
+// An archive is a gzipped tar, perhaps encrypted with age. Its entries are regular files, in this order:
+// backup.json, files/PATH for each file of the node, etcd/snapshot.NNNNNN, and SHA256SUMS.
+// The snapshot is in parts because tar needs a size beforehand, which a stream does not have.
+package backup
+
+import (
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"slipway/api"
+)
+
+// FormatVersion rises when an older slipway would restore an archive wrongly.
+const FormatVersion = 1
+
+const (
+	headerName  = "backup.json"
+	filesPrefix = "files/"
+	sumsName    = "SHA256SUMS"
+	partSize    = 4 << 20
+	// maxFiles bounds the bytes that are held in memory, which is all but the snapshot.
+	maxFiles = 64 << 20
+)
+
+func partName(number int) string { return fmt.Sprintf("etcd/snapshot.%06d", number) }
+
+// Header says what a backup is of.
+type Header struct {
+	FormatVersion     int       `json:"formatVersion"`
+	ID                string    `json:"id"`
+	Created           time.Time `json:"created"`
+	Node              string    `json:"node"`
+	Address           string    `json:"address"`
+	KubernetesVersion string    `json:"kubernetesVersion"`
+	// Etcd is nil if etcd is external. The archive then has no snapshot.
+	Etcd    *Etcd                    `json:"etcd,omitempty"`
+	Cluster api.ClusterConfiguration `json:"clusterConfiguration"`
+}
+
+// Etcd is the cluster that gave the snapshot.
+type Etcd struct {
+	Version string `json:"version"`
+	// DataDir is the node's own.
+	DataDir string   `json:"dataDir"`
+	Members []Member `json:"members"`
+}
+
+// Member is where a member served when the snapshot was taken.
+type Member struct {
+	Name       string   `json:"name"`
+	PeerURLs   []string `json:"peerURLs"`
+	ClientURLs []string `json:"clientURLs"`
+}
+
+// File is one file of the node.
+type File struct {
+	Path     string
+	Data     []byte
+	Mode     fs.FileMode
+	UID, GID int
+}
+
+// Backup is all of an archive but the snapshot.
+type Backup struct {
+	Header
+	Files []File
+	// SnapshotSize is set by Read.
+	SnapshotSize int64
+}
+
+// File returns the file at path, or nil.
+func (b *Backup) File(path string) *File {
+	if i := slices.IndexFunc(b.Files, func(file File) bool { return file.Path == path }); i >= 0 {
+		return &b.Files[i]
+	}
+	return nil
+}
+
+// String names the backup for people.
+func (h *Header) String() string {
+	return fmt.Sprintf("the backup of %s (%s, Kubernetes %s) from %s", h.Node, h.Address, h.KubernetesVersion, h.Created.UTC().Format(time.RFC3339))
+}

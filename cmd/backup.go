@@ -1,0 +1,167 @@
+package cmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"filippo.io/age"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"slipway/app/backup"
+	"slipway/app/host"
+	"slipway/app/report"
+	"slipway/app/token"
+	"slipway/phases"
+)
+
+func (c *cli) backup() *cobra.Command {
+	return group("backup", "Back up a control-plane node, and rebuild it", c.backupCreate(), c.backupVerify(), c.backupRestore())
+}
+
+func (c *cli) backupCreate() *cobra.Command {
+	workflow := &phases.Backup{}
+	cmd := &cobra.Command{
+		Use:   "create FILE",
+		Short: "Write an archive of etcd and this node's keys, config and manifests",
+		Long: "Write an archive of etcd and this node's keys, config and manifests, while the node runs. FILE may be - for standard output.\n\n" +
+			"Whoever reads the archive owns the cluster. With an external etcd it holds only the files.",
+		Example: `  slipway backup create /var/backups/cluster.tar.gz
+  slipway backup create - --recipient "$(age-keygen -y key.txt)" | ssh vault 'cat > cluster.tar.gz.age'`,
+		Args: arguments(1, 1),
+	}
+	flags := cmd.Flags()
+	kubeconfigFlag(flags, &workflow.Kubeconfig)
+	recipients := flags.StringArray("recipient", nil, "Encrypt for this age public key; may be repeated")
+	dryRun, yes := flags.Bool("dry-run", false, dryRunUsage), flags.BoolP("yes", "y", false, "Do not ask before replacing FILE")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if workflow.Recipients, err = backup.Recipients(*recipients); err != nil {
+			return err
+		}
+		if workflow.Path = args[0]; workflow.Path == "-" {
+			if file, isFile := c.Stdout.(*os.File); isFile && term.IsTerminal(int(file.Fd())) && !*dryRun {
+				return report.WithFix(errors.New("standard output is a terminal"), "redirect it, or name a file")
+			}
+			workflow.Stream = c.Stdout
+			c.printer.KeepStdoutClean()
+		} else if info, err := os.Stat(c.host("").Path(workflow.Path)); workflow.Path == "" || err == nil && !info.Mode().IsRegular() {
+			return report.WithFix(fmt.Errorf("%q is not a regular file", workflow.Path), "name a file, or - for standard output")
+		}
+		workflow.Confirm = c.confirm(cmd.Context(), *yes, "--yes")
+		return c.changing(cmd, "backup", *dryRun, workflow.Run)
+	}
+	return cmd
+}
+
+// backupReport is what verify prints with -o.
+type backupReport struct {
+	header
+	FormatVersion     int          `json:"formatVersion"`
+	ID                string       `json:"id"`
+	Created           time.Time    `json:"created"`
+	Node              string       `json:"node"`
+	Address           string       `json:"address"`
+	KubernetesVersion string       `json:"kubernetesVersion"`
+	Etcd              *backup.Etcd `json:"etcd,omitempty"`
+	SnapshotBytes     int64        `json:"snapshotBytes"`
+	Files             []string     `json:"files"`
+}
+
+func (c *cli) backupVerify() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify FILE",
+		Short: "Check that a backup is whole, and say what it holds",
+		Long:  "Check that a backup is whole, and say what it holds. FILE may be - for standard input.\n\nIt needs no root and no cluster, and writes nothing.",
+		Example: `  slipway backup verify /var/backups/cluster.tar.gz
+  slipway backup verify cluster.tar.gz.age --identity key.txt -o json`,
+		Args: arguments(1, 1),
+	}
+	out, keyFiles := newOutput(cmd.Flags()), identityFlag(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := out.begin(c.printer); err != nil {
+			return err
+		}
+		h := c.host("backup")
+		return c.openBackup(h, args[0], *keyFiles, func(source io.Reader, identities []age.Identity) error {
+			b, err := backup.Read(cmd.Context(), source, identities, backup.Discard)
+			if err != nil {
+				return err
+			}
+			phases.WarnAbout(h.Log, b)
+			if out.isText() {
+				h.Log.Infof("Verified %s: %d files and %s of etcd's data", b, len(b.Files), megabytes(b.SnapshotSize))
+				return nil
+			}
+			printed := backupReport{header{"Backup", slipwayOutput}, b.FormatVersion, b.ID, b.Created, b.Node, b.Address, b.KubernetesVersion, b.Etcd, b.SnapshotSize, nil}
+			for _, file := range b.Files {
+				printed.Files = append(printed.Files, file.Path)
+			}
+			return emit(c.Stdout, out, printed)
+		})
+	}
+	return cmd
+}
+
+func (c *cli) backupRestore() *cobra.Command {
+	workflow := &phases.Restore{}
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Rebuild a control-plane node from its backup",
+		Long: "Rebuild a control-plane node from its backup, on a machine with the same address. FILE may be - for standard input.\n\n" +
+			"It verifies the whole backup first, refuses while members of the old etcd cluster answer, and moves aside what it replaces.\n" +
+			"Workers reconnect by themselves; other control-plane nodes are reset and join again. If it is killed, run it again.",
+		Example: `  slipway backup restore /var/backups/cluster.tar.gz
+  ssh vault cat cluster.tar.gz.age | slipway backup restore - --identity key.txt --yes`,
+		Args: arguments(1, 1),
+	}
+	flags := cmd.Flags()
+	out, keyFiles, yes, dryRun := newOutput(flags), identityFlag(flags), yesFlag(flags), flags.Bool("dry-run", false, dryRunUsage)
+	flags.BoolVar(&workflow.RollBack, "roll-back", false, "Also replace a control plane that runs on this machine, or that came from this backup")
+	flags.StringSliceVar(&workflow.IgnorePreflightErrors, "ignore-preflight-errors", nil, "Checks whose errors become warnings, such as Swap,NumCPU, or all")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := out.begin(c.printer); err != nil {
+			return err
+		}
+		if args[0] == "-" && !*yes && !*dryRun {
+			return report.WithFix(errors.New("standard input carries the backup, so it cannot answer a question"), "pass --yes")
+		}
+		workflow.Confirm = c.confirm(cmd.Context(), *yes, "--yes")
+		return c.changing(cmd, "restore", *dryRun, func(ctx context.Context, h *host.Host) error {
+			return c.openBackup(h, args[0], *keyFiles, func(source io.Reader, identities []age.Identity) error {
+				workflow.Source, workflow.Identities = source, identities
+				if err := workflow.Run(ctx, h); err != nil {
+					return err
+				}
+				return c.emitResult(out, h, token.Invitation{}, workflow.Timings)
+			})
+		})
+	}
+	return cmd
+}
+
+func identityFlag(flags *pflag.FlagSet) *[]string {
+	return flags.StringArray("identity", nil, "A file with the age secret key of an encrypted backup; may be repeated")
+}
+
+func (c *cli) openBackup(h *host.Host, path string, keyFiles []string, use func(io.Reader, []age.Identity) error) error {
+	identities, err := backup.Identities(h, keyFiles)
+	if err != nil {
+		return err
+	}
+	if path == "-" {
+		return use(c.Stdin, identities)
+	}
+	file, err := os.Open(h.Path(path))
+	if err != nil {
+		return fmt.Errorf("cannot read the backup: %w", err)
+	}
+	defer file.Close()
+	return use(file, identities)
+}
+
+func megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }

@@ -1,0 +1,126 @@
+package phases
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"filippo.io/age"
+
+	"slipway/api/release"
+	"slipway/app/backup"
+	"slipway/app/etcd"
+	"slipway/app/host"
+	"slipway/app/installed"
+	"slipway/app/manifest"
+	"slipway/app/pki"
+	"slipway/app/report"
+)
+
+// Backup writes the archive of a live control-plane node.
+type Backup struct {
+	Kubeconfig string
+	// Path is the file to write, unless Stream is set.
+	Path       string
+	Stream     io.Writer
+	Recipients []age.Recipient
+	Confirm    Confirm
+}
+
+// Run asks only before it replaces a file.
+func (s *Backup) Run(ctx context.Context, h *host.Host) error {
+	if s.Stream == nil && h.Exists(s.Path) && !h.DryRun() {
+		if err := s.Confirm(s.Path + " exists. Replace it?"); err != nil {
+			return err
+		}
+	}
+	node, err := installed.Offline(ctx, h, s.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	if !node.ControlPlane {
+		return errNoControlPlane
+	}
+	archive := &backup.Backup{Header: backup.Header{
+		FormatVersion: backup.FormatVersion, ID: rand.Text(), Created: time.Now().UTC().Truncate(time.Second),
+		Node: node.Registration.Name, Address: node.Local.AdvertiseAddress, KubernetesVersion: node.Release.String(), Cluster: node.Cluster,
+	}}
+	if own, err := manifest.Release(h); err == nil {
+		archive.KubernetesVersion = own.String()
+	}
+	if archive.Files, err = backup.Collect(h, pki.Dir(node.Cluster.CertificatesDir)); err != nil {
+		return err
+	}
+	var snapshot func(io.Writer) error
+	if node.Cluster.Etcd.External == nil {
+		client, members, err := examineEtcd(ctx, h, node, s.Kubeconfig)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		donor, err := describeEtcd(h, archive, members)
+		if err != nil {
+			return err
+		}
+		snapshot = func(w io.Writer) error { return client.Snapshot(ctx, donor, w) }
+	}
+	if err := archive.Complete(); err != nil {
+		return err
+	}
+	WarnAbout(h.Log, archive)
+	for _, file := range archive.Files {
+		h.Log.Debugf("Taking %s", file.Path)
+	}
+	write := func(w io.Writer) error { return archive.Write(w, s.Recipients, snapshot) }
+	if s.Stream != nil {
+		err = h.Apply(ctx, host.Change{Verb: host.Write, Target: "the backup to standard output"}, func() error { return write(s.Stream) })
+	} else {
+		err = h.WriteStream(ctx, s.Path, host.Private, write)
+	}
+	if err == nil && len(s.Recipients) == 0 {
+		h.Log.Infof("It holds the cluster's keys and is not encrypted; --recipient would encrypt it")
+	}
+	return err
+}
+
+// describeEtcd completes the header, and picks the member to give the snapshot: this node's, unless a better one is to be had.
+func describeEtcd(h *host.Host, archive *backup.Backup, members etcd.Members) (etcd.Member, error) {
+	pod, err := manifest.Read(h, release.Etcd)
+	if err != nil {
+		return etcd.Member{}, err
+	}
+	local := etcd.LocalOf(pod)
+	if local.DataDir == "" {
+		return etcd.Member{}, fmt.Errorf("%s keeps etcd's data in no directory of the host, so it could not be restored", manifest.Path(release.Etcd))
+	}
+	donor, _ := members.Voters().ByPeerURL(local.PeerURL)
+	if healthy := members.Voters().Healthy(); len(healthy) > 0 && (!donor.Answers || donor.Problem != nil) {
+		donor = healthy[max(slices.IndexFunc(healthy, func(m etcd.Member) bool { return m.Leader }), 0)]
+	}
+	if !donor.Answers {
+		return donor, report.WithFix(fmt.Errorf("no etcd member of %s can give a snapshot", members.Labels()), "see `slipway etcd member list`")
+	}
+	if donor.Problem != nil {
+		h.Log.Warnf("etcd member %s may lack the last writes, since %v", donor.Label(), donor.Problem)
+	}
+	archive.Etcd = &backup.Etcd{Version: donor.Version, DataDir: local.DataDir}
+	for _, member := range members {
+		archive.Etcd.Members = append(archive.Etcd.Members, backup.Member{Name: member.Label(), PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs})
+	}
+	h.Log.Infof("Taking %d files, and a snapshot of %.1f MB from etcd member %s", len(archive.Files), float64(donor.DBSize)/1e6, donor.Label())
+	return donor, nil
+}
+
+// WarnAbout says what a sound backup still cannot do.
+func WarnAbout(log *report.Log, archive *backup.Backup) {
+	if archive.Etcd == nil {
+		log.Warnf("etcd is external, so the backup holds this node's files and none of the cluster's objects; back etcd up with its own tools")
+	}
+	if expired := archive.Expired(time.Now()); expired != nil {
+		log.Warnf("certificates in the backup have expired: %s", strings.Join(expired, ", "))
+	}
+}

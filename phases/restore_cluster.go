@@ -1,0 +1,102 @@
+package phases
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api"
+	"slipway/app/cluster"
+	"slipway/app/cri"
+	"slipway/app/host"
+	"slipway/app/kubelet"
+	"slipway/app/manifest"
+	"slipway/app/rollout"
+	"slipway/app/wait"
+)
+
+// This file holds what a restore and a recovery have in common: both leave a cluster of one.
+
+func (s *setup) stopControlPlane(ctx context.Context, h *host.Host) error {
+	runtime, err := cri.Dial(h, s.node.Registration.CRISocket)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	// Without the runtime the kubelet would be stopped for nothing.
+	if err := runtime.Ping(ctx); err != nil {
+		return err
+	}
+	if err := kubelet.Stop(ctx, h); err != nil {
+		return err
+	}
+	return rollout.Retire(ctx, h, runtime, manifest.All)
+}
+
+// awaitHeartbeat waits until the kubelet has written to the API. The Node's status proves nothing: it is the backup's.
+func awaitHeartbeat(ctx context.Context, h *host.Host, node *api.Node, kubeconfigPath string, since time.Time) error {
+	client, err := cluster.Open(h, kubeconfigPath, node.Timeouts.KubernetesAPICall.Duration)
+	if err != nil {
+		return err
+	}
+	return wait.For(ctx, h.Log, "the kubelet to report to the API", node.Timeouts.KubeletHealthCheck.Duration, func(ctx context.Context) error {
+		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: node.Registration.Name, Namespace: corev1.NamespaceNodeLease}}
+		if _, err := client.Get(ctx, h, lease); err != nil {
+			return wait.Fatal(err)
+		}
+		if renewed := lease.Spec.RenewTime; renewed == nil || renewed.Time.Before(since) {
+			return errors.New("it has not renewed its Lease")
+		}
+		return nil
+	})
+}
+
+// releaseOtherNodes says of the other control-plane Nodes what the controller manager would after
+// a minute. Until then they count as Ready, and no machine could join under their names.
+func (s *setup) releaseOtherNodes(ctx context.Context, h *host.Host, kubeconfigPath string) error {
+	if h.DryRun() || s.node.Cluster.Etcd.External != nil || !h.Exists(kubeconfigPath) {
+		return nil
+	}
+	client, err := cluster.Open(h, kubeconfigPath, s.node.Timeouts.KubernetesAPICall.Duration)
+	if err != nil {
+		return err
+	}
+	var others, ready []string
+	err = client.EachNode(ctx, h, func(node *corev1.Node) {
+		if node.Name == s.node.Registration.Name || !metav1.HasLabel(node.ObjectMeta, api.ControlPlaneRole) {
+			return
+		}
+		others = append(others, node.Name)
+		if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue && c.LastHeartbeatTime.Time.Before(s.started)
+		}) {
+			ready = append(ready, node.Name)
+		}
+	})
+	if err != nil || others == nil {
+		return err
+	}
+	patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"Ready","status":"Unknown","reason":"NodeStatusUnknown",`+
+		`"message":"Its etcd member is no longer part of the cluster.","lastTransitionTime":%q}]}}`, time.Now().UTC().Format(time.RFC3339))
+	for _, name := range ready {
+		err := h.Apply(ctx, host.Change{Verb: host.Update, Target: "Node " + name + " to not Ready"}, func() error {
+			return client.Call(ctx, h, "Node "+name, func(ctx context.Context) error {
+				_, err := client.Core.Nodes().PatchStatus(ctx, name, patch)
+				return err
+			})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	h.Log.Infof("Without an etcd member now: %s. Run `slipway reset` on each before it serves again, then `slipway join --control-plane`; "+
+		"delete the Node of one that is gone for good", strings.Join(others, ", "))
+	return nil
+}

@@ -83,3 +83,12 @@ func (h *Host) rehearse(path string, file *File) {
 		h.overlay[filepath.Clean(path)] = file
 	}
 }
+
+// Mode returns a file's permissions, or Private if it cannot be examined.
+func (h *Host) Mode(path string) fs.FileMode {
+	info, err := os.Stat(h.Path(path))
+	if err != nil {
+		return Private
+	}
+	return info.Mode().Perm()
+}

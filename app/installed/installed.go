@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/cluster"
@@ -15,6 +17,7 @@ import (
 	"slipway/app/kubeconfig"
 	"slipway/app/kubelet"
 	"slipway/app/manifest"
+	"slipway/app/pki"
 	"slipway/app/report"
 	"slipway/app/resolve"
 )
@@ -76,7 +79,7 @@ func With(h *host.Host, cfg *api.Config) (*api.Node, error) {
 }
 
 // Offline is Node for a control-plane node whose API may be down. It then infers from the node's
-// files where the certificates are, how the cluster is reached and whether etcd is local, and no more.
+// files where and of what sort the certificates are, how the cluster is reached and whether etcd is local, and no more.
 func Offline(ctx context.Context, h *host.Host, kubeconfigPath string) (*api.Node, error) {
 	if client, err := cluster.Open(h, kubeconfigPath, glance); err == nil && client.Ping(ctx) == nil {
 		if node, err := Node(ctx, h, client); err == nil {
@@ -95,6 +98,11 @@ func Offline(ctx context.Context, h *host.Host, kubeconfigPath string) (*api.Nod
 	config.Networking.ServiceSubnet = args.Get("service-cluster-ip-range")
 	if path, mounted := manifest.HostPath(pod, args.Get("kubelet-client-key")); mounted {
 		config.CertificatesDir = filepath.Dir(path)
+	}
+	if serving, err := pki.ReadCerts(h, pki.Dir(config.CertificatesDir).Cert(pki.APIServer)); err == nil {
+		config.EncryptionAlgorithm = pki.AlgorithmOf(serving[0])
+		lifetime := serving[0].NotAfter.Sub(serving[0].NotBefore).Truncate(time.Hour)
+		config.CertificateValidityPeriod = &metav1.Duration{Duration: max(lifetime, api.DefaultCertValidity)}
 	}
 	if admin, err := kubeconfig.Load(h, kubeconfigPath); err == nil {
 		config.ControlPlaneEndpoint = admin.Endpoint()

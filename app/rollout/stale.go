@@ -24,13 +24,18 @@ const (
 // Stale lists the components whose process is older than its manifest or than a file that it reads.
 // That is decided from the machine's state, so a killed run's restart is not lost.
 func Stale(ctx context.Context, h *host.Host, runtime *cri.Runtime) ([]release.Component, error) {
+	return staleBy(ctx, h, runtime, nil)
+}
+
+// staleBy is Stale for only some files, unless those are nil.
+func staleBy(ctx context.Context, h *host.Host, runtime *cri.Runtime, files []string) ([]release.Component, error) {
 	var stale []release.Component
 	for _, component := range manifest.Present(h) {
 		containers, err := runtime.Containers(ctx, component)
 		if err != nil {
 			return nil, err
 		}
-		changed := lastChange(h, component)
+		changed := lastChange(h, component, files)
 		for i, container := range containers {
 			if (container.Running || i == 0) && changed.After(container.Created) {
 				stale = append(stale, component)
@@ -41,14 +46,14 @@ func Stale(ctx context.Context, h *host.Host, runtime *cri.Runtime) ([]release.C
 	return stale, nil
 }
 
-func lastChange(h *host.Host, component release.Component) time.Time {
+func lastChange(h *host.Host, component release.Component, only []string) time.Time {
 	inputs := []string{manifest.Path(component)}
 	if pod, err := manifest.Read(h, component); err == nil {
 		inputs = append(inputs, manifest.InputFiles(pod)...)
 	}
 	var last time.Time
 	for _, path := range inputs {
-		if changed := h.ModTime(path); changed.After(last) {
+		if changed := h.ModTime(path); changed.After(last) && (only == nil || slices.Contains(only, path)) {
 			last = changed
 		}
 	}

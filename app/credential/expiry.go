@@ -1,0 +1,68 @@
+package credential
+
+import (
+	"crypto/x509"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api"
+	"slipway/app/host"
+	"slipway/app/kubeconfig"
+	"slipway/app/pki"
+)
+
+// Expiry is one certificate, in the form of kubeadm's output.
+type Expiry struct {
+	Name    string      `json:"name"`
+	Expires metav1.Time `json:"expirationDate"`
+	// Seconds is the time that is left.
+	Seconds  int64  `json:"residualTime"`
+	External bool   `json:"externallyManaged"`
+	CAName   string `json:"caName,omitempty"`
+	Missing  bool   `json:"missing"`
+}
+
+// Expiries lists a control-plane node's certificates, or on a worker the kubelet's, and then their CAs.
+func Expiries(h *host.Host, cluster *api.ClusterConfiguration) (leaves, authorities []Expiry, err error) {
+	dir, list := pki.Dir(cluster.CertificatesDir), ControlPlane(cluster)
+	worker := h.Exists(KubeletClient.Path) && !slices.ContainsFunc(list, func(c Credential) bool { return c.Name != kubeconfig.Admin && h.Exists(c.Path) })
+	if worker {
+		list = []Credential{KubeletClient}
+		if serving, has := KubeletServing(h); has {
+			list = append(list, serving)
+		}
+	}
+	var issuers []string
+	for _, c := range list {
+		cert, err := c.Read(h)
+		if err != nil {
+			return nil, nil, err
+		}
+		leaf := expiryOf(c.Name, cert, !worker && External(h, dir, c.Issuer))
+		if cert != nil {
+			leaf.CAName = pki.Name(c.Issuer)
+		}
+		if leaves = append(leaves, leaf); !slices.Contains(issuers, c.Issuer) {
+			issuers = append(issuers, c.Issuer)
+		}
+	}
+	slices.SortFunc(issuers, strings.Compare)
+	for _, issuer := range issuers {
+		cert, err := Credential{Path: dir.Cert(issuer), KeyPath: dir.Key(issuer)}.Read(h)
+		if err != nil {
+			return nil, nil, err
+		}
+		authorities = append(authorities, expiryOf(pki.Name(issuer), cert, External(h, dir, issuer)))
+	}
+	return leaves, authorities, nil
+}
+
+func expiryOf(name string, cert *x509.Certificate, external bool) Expiry {
+	if cert == nil {
+		return Expiry{Name: name, Missing: true}
+	}
+	return Expiry{Name: name, Expires: metav1.NewTime(cert.NotAfter), Seconds: int64(time.Until(cert.NotAfter).Seconds()), External: external}
+}

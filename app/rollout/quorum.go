@@ -1,0 +1,107 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"slipway/api"
+	"slipway/app/etcd"
+	"slipway/app/host"
+	"slipway/app/pki"
+	"slipway/app/report"
+	"slipway/app/wait"
+)
+
+const (
+	// answerTime tells a member that is down from one that is busy.
+	answerTime = 2 * time.Second
+	// turnTimeout covers the restarts of all the other members.
+	turnTimeout = 15 * time.Minute
+	// rejoinPatience is for a member whose own restart has only just ended.
+	rejoinPatience = 5 * time.Second
+)
+
+// etcdTurn is the right to restart this node's etcd member. The zero value is that of a member
+// whose restart concerns no other.
+type etcdTurn struct {
+	client  *etcd.Client
+	unlock  func()
+	members etcd.Members
+	own     etcd.Member
+	// noQuorum means that a cluster of several members was out of service already.
+	noQuorum bool
+}
+
+// awaitTurn takes the cluster-wide lock, and refuses if the other members could not keep the quorum.
+func awaitTurn(ctx context.Context, h *host.Host, node *api.Node) (*etcdTurn, error) {
+	client, local, err := etcd.ConnectLocal(h, pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration)
+	if err != nil {
+		return nil, err
+	}
+	turn := &etcdTurn{client: client}
+	if err := turn.take(ctx, h, local); err != nil {
+		turn.end()
+		return nil, err
+	}
+	return turn, nil
+}
+
+func (t *etcdTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (err error) {
+	look := func(ctx context.Context) (err error) {
+		t.members, err = t.client.Within(answerTime).Examine(ctx, h)
+		t.own, _ = t.members.ByPeerURL(local.PeerURL)
+		return err
+	}
+	// A member that does not answer adds nothing to the quorum, so its restart takes nothing away.
+	if look(ctx) != nil || len(t.members.Voters()) == 1 {
+		return context.Cause(ctx)
+	}
+	if t.noQuorum = !t.members.HasQuorum(); t.noQuorum {
+		h.Log.Warnf("etcd has no quorum already, so this member restarts without waiting for its turn")
+		return nil
+	}
+	if len(t.members.Voters()) == 2 {
+		h.Log.Warnf("etcd has two members, so the whole cluster pauses while this one restarts")
+		return nil
+	}
+	if !h.DryRun() {
+		if t.unlock, err = t.client.Lock(ctx, h, local.Name, turnTimeout); err != nil {
+			return err
+		}
+	}
+	since := time.Now()
+	return wait.For(ctx, h.Log, "the other etcd members", turnTimeout, func(ctx context.Context) error {
+		if err := look(ctx); err != nil {
+			return wait.Fatal(err)
+		}
+		err := CanSpare(t.members, t.own)
+		if time.Since(since) > rejoinPatience {
+			return wait.Fatal(err)
+		}
+		return err
+	})
+}
+
+// CanSpare reports, as an error, whether a cluster of three or more keeps its quorum while own restarts.
+func CanSpare(members etcd.Members, own etcd.Member) error {
+	others := members.Without(own.ID).Voters()
+	if len(others) < 2 || own.Problem != nil || len(others.Healthy()) >= members.Quorum() {
+		return nil
+	}
+	return report.WithFix(fmt.Errorf("restarting etcd here would cost its quorum: %w", members.Unwell()), "then run this command again")
+}
+
+func (t *etcdTurn) handOver(ctx context.Context, h *host.Host) error {
+	if t.client == nil || t.noQuorum {
+		return nil
+	}
+	return t.client.HandOver(ctx, h, t.members, t.own)
+}
+
+func (t *etcdTurn) end() {
+	if t.unlock != nil {
+		t.unlock()
+	}
+	t.client.Close()
+}

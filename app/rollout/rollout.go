@@ -1,0 +1,162 @@
+package rollout
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/cri"
+	"slipway/app/diagnose"
+	"slipway/app/health"
+	"slipway/app/host"
+	"slipway/app/kubelet"
+	"slipway/app/manifest"
+	"slipway/app/report"
+	"slipway/app/wait"
+)
+
+// quorumPatience is how long an etcd that had no quorum before its restart is given to find one.
+const quorumPatience = 30 * time.Second
+
+// Rollout brings a node's processes in line with its files.
+type Rollout struct {
+	Node *api.Node
+	// KubeletFiles are written first. Files are written in order, once the kubelet has proved that it starts.
+	KubeletFiles, Files []host.File
+	// Triggers, unless nil, are the only files whose age calls for a restart.
+	Triggers []string
+	// SpareEtcd never restarts etcd, and RestartKubelet always restarts the kubelet.
+	SpareEtcd, RestartKubelet bool
+	// Timeout bounds the wait for the components.
+	Timeout time.Duration
+}
+
+// Changed returns the files that differ from those on disk.
+func Changed(h *host.Host, files []host.File) []host.File {
+	return slices.DeleteFunc(slices.Clone(files), func(file host.File) bool {
+		current, err := h.ReadFile(file.Path)
+		return err == nil && bytes.Equal(current, file.Data)
+	})
+}
+
+// Affected lists the components that Apply would restart.
+func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Component, error) {
+	if !r.Node.ControlPlane {
+		return nil, nil
+	}
+	runtime, err := cri.Dial(h, r.Node.Registration.CRISocket)
+	if err != nil {
+		return nil, err
+	}
+	defer runtime.Close()
+	after := h.Rehearsal().WithLog(report.Discard())
+	if err := writeAll(ctx, after, r.Files); err != nil {
+		return nil, err
+	}
+	stale, err := staleBy(ctx, after, runtime, r.Triggers)
+	if err != nil && !h.DryRun() {
+		return nil, report.WithFix(err, "%s", cri.StartAdvice(runtime.Socket))
+	}
+	return WithDependents(after, slices.DeleteFunc(stale, func(c release.Component) bool { return r.SpareEtcd && c == release.Etcd })), nil
+}
+
+// Apply writes the files, restarts what is older than its files, and waits until the node is healthy.
+func (r Rollout) Apply(ctx context.Context, h *host.Host) error {
+	affected, err := r.Affected(ctx, h)
+	if err != nil {
+		return err
+	}
+	turn := &etcdTurn{}
+	if slices.Contains(affected, release.Etcd) {
+		if turn, err = awaitTurn(ctx, h, r.Node); err != nil {
+			return err
+		}
+		defer turn.end()
+	}
+	if err := r.settleKubelet(ctx, h, len(affected) > 0); err != nil {
+		return err
+	}
+	since := time.Now()
+	if len(affected) == 0 {
+		err = writeAll(ctx, h, r.Files)
+	} else if err = turn.handOver(ctx, h); err == nil {
+		err = r.swap(ctx, h, affected)
+	}
+	if err != nil || h.DryRun() {
+		return err
+	}
+	if !turn.noQuorum {
+		return r.await(ctx, h, since, manifest.Present(h), r.Timeout)
+	}
+	if err = r.await(ctx, h, since, manifest.Present(h), quorumPatience); errors.Is(err, wait.ErrTimeout) {
+		return report.WithFix(errors.New("this node runs with its new files, but etcd still has no quorum"),
+			"run the same command on the other control-plane nodes; etcd returns once most of them are back")
+	}
+	return err
+}
+
+// settleKubelet restarts the kubelet if it is stale, and also before any swap: a kubelet that cannot
+// start, with a binary or a config that was changed under it, must be found while the pods still run.
+func (r Rollout) settleKubelet(ctx context.Context, h *host.Host, swapping bool) error {
+	if err := writeAll(ctx, h, r.KubeletFiles); err != nil {
+		return err
+	}
+	service, err := h.Service(ctx, kubelet.ServiceName)
+	if err != nil && !h.DryRun() {
+		return report.WithFix(err, "slipway restarts components through the kubelet's service, so it needs systemd or OpenRC")
+	}
+	stale := r.Triggers == nil && kubelet.Stale(h, service) && (!service.Started.IsZero() || len(r.KubeletFiles) > 0)
+	if service.Running && !swapping && !stale && !r.RestartKubelet {
+		return nil
+	}
+	since := time.Now()
+	if err := h.ControlService(ctx, host.Restart, kubelet.ServiceName); err != nil || h.DryRun() {
+		return err
+	}
+	return r.await(ctx, h, since, nil, r.Timeout)
+}
+
+// swap replaces pods while the kubelet is stopped. A running kubelet would give each its whole grace
+// period, and then hold the new pod back for having the name of one that is stopping.
+func (r Rollout) swap(ctx context.Context, h *host.Host, components []release.Component) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	// From here on an interrupt would leave the node with no control plane.
+	ctx = context.WithoutCancel(ctx)
+	runtime, err := cri.Dial(h, r.Node.Registration.CRISocket)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	if err := kubelet.Stop(ctx, h); err != nil {
+		return err
+	}
+	if err = writeAll(ctx, h, r.Files); err == nil {
+		err = Retire(ctx, h, runtime, components)
+	}
+	return errors.Join(err, h.ControlService(ctx, host.Start, kubelet.ServiceName))
+}
+
+func (r Rollout) await(ctx context.Context, h *host.Host, since time.Time, components []release.Component, timeout time.Duration) error {
+	scope := diagnose.Scope{Socket: r.Node.Registration.CRISocket, Components: components, Since: since}
+	return diagnose.During(ctx, h, scope, func(ctx context.Context) error {
+		if err := health.AwaitKubelet(ctx, h.Quietly(), r.Node.Timeouts.KubeletHealthCheck.Duration); err != nil {
+			return err
+		}
+		return health.Await(ctx, h, components, timeout)
+	})
+}
+
+func writeAll(ctx context.Context, h *host.Host, files []host.File) error {
+	for _, file := range files {
+		if err := h.WriteFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	return nil
+}

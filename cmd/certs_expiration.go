@@ -1,0 +1,117 @@
+package cmd
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"slipway/app/credential"
+	"slipway/app/report"
+)
+
+// expiring is the exit status of --fail-within, apart from the 1 of an error.
+const expiring exitCode = 2
+
+type expirationInfo struct {
+	header
+	Certificates []credential.Expiry `json:"certificates"`
+	Authorities  []credential.Expiry `json:"certificateAuthorities"`
+}
+
+func (c *cli) checkExpiration() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check-expiration",
+		Short: "List when this node's certificates expire",
+		Long:  "List when this node's certificates expire: the control plane's, or on a worker the kubelet's.",
+		Example: `  slipway certs check-expiration
+
+  # For monitoring: exit with 2 if one expires within 30 days
+  slipway certs check-expiration --fail-within 30d`,
+		Args: noArguments,
+	}
+	s, out := newCertSettings(cmd), newOutput(cmd.Flags())
+	var within period
+	cmd.Flags().Var(&within, "fail-within", "Exit with 2 if a certificate or a CA expires within this time, such as 30d")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := out.begin(c.printer); err != nil {
+			return err
+		}
+		h := c.host("check-expiration")
+		node, err := s.node(cmd.Context(), h)
+		if err != nil {
+			return err
+		}
+		info := expirationInfo{header: header{"CertificateExpirationInfo", kubeadmOutput}}
+		if info.Certificates, info.Authorities, err = credential.Expiries(h, &node.Cluster); err != nil {
+			return err
+		}
+		if out.isText() {
+			err = table(c.Stdout, info.rows())
+		} else {
+			err = emit(c.Stdout, out, info)
+		}
+		if err != nil {
+			return err
+		}
+		info.warnOfShortCAs(h.Log)
+		return info.judge(h.Log, time.Duration(within))
+	}
+	return cmd
+}
+
+func (i expirationInfo) rows() [][]string {
+	row := func(e credential.Expiry, more ...string) []string {
+		if e.Missing {
+			return append([]string{"!MISSING! " + e.Name, "", "", ""}, make([]string, len(more))...)
+		}
+		left := duration.ShortHumanDuration(time.Duration(e.Seconds) * time.Second)
+		external := map[bool]string{true: "yes", false: "no"}[e.External]
+		return slices.Concat([]string{e.Name, e.Expires.UTC().Format("Jan 02, 2006 15:04 MST"), left}, more, []string{external})
+	}
+	rows := [][]string{{"CERTIFICATE", "EXPIRES", "RESIDUAL TIME", "CERTIFICATE AUTHORITY", "EXTERNALLY MANAGED"}}
+	for _, leaf := range i.Certificates {
+		rows = append(rows, row(leaf, leaf.CAName))
+	}
+	rows = append(rows, nil, []string{"CERTIFICATE AUTHORITY", "EXPIRES", "RESIDUAL TIME", "EXTERNALLY MANAGED"})
+	for _, authority := range i.Authorities {
+		rows = append(rows, row(authority))
+	}
+	return rows
+}
+
+func (i expirationInfo) warnOfShortCAs(log *report.Log) {
+	for _, ca := range i.Authorities {
+		outlives := func(leaf credential.Expiry) bool {
+			return leaf.CAName == ca.Name && leaf.Expires.Sub(ca.Expires.Time) > time.Hour
+		}
+		if !ca.Missing && slices.ContainsFunc(i.Certificates, outlives) {
+			log.Warnf("the CA %s expires on %s, before certificates that it has signed, and they stop working with it", ca.Name, ca.Expires.Format(time.DateOnly))
+		}
+	}
+}
+
+func (i expirationInfo) judge(log *report.Log, within time.Duration) error {
+	if within == 0 {
+		return nil
+	}
+	present := slices.DeleteFunc(slices.Concat(i.Certificates, i.Authorities), func(e credential.Expiry) bool { return e.Missing })
+	if len(present) == 0 {
+		return report.WithFix(errors.New("found no certificate to check"), "run this on a node, or name the directory with --cert-dir")
+	}
+	var names []string
+	for _, e := range present {
+		if time.Until(e.Expires.Time) < within {
+			names = append(names, e.Name)
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	log.PrintWarning(fmt.Sprintf("expiring within %s: %s", duration.HumanDuration(within), strings.Join(names, ", ")))
+	return expiring
+}

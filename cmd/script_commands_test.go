@@ -23,9 +23,11 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	"tree": positive(1, func(ts *testscript.TestScript, args []string) {
 		files, err := filesBelow(ts.MkAbs(args[0]))
 		ts.Check(err)
+		// Asking for the stream clears it, even if there is no file.
+		stdout := ts.Stdout()
 		for _, path := range slices.Sorted(maps.Keys(files)) {
 			file := files[path]
-			fmt.Fprintf(ts.Stdout(), "%s %o %.6x %d\n", path, file.mode, sha256.Sum256([]byte(file.data)), file.changed)
+			fmt.Fprintf(stdout, "%s %o %.6x %d\n", path, file.mode, sha256.Sum256([]byte(file.data)), file.changed)
 		}
 	}),
 	// describe FILE prints a line for the certificate or request in a PEM file or kubeconfig.

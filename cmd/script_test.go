@@ -16,13 +16,30 @@ import (
 	"slipway/cmd"
 )
 
+const (
+	onlinePhases = "preflight,wait-control-plane,upload-config,upload-certs,mark-control-plane,bootstrap-token,kubelet-finalize,addon,show-join-command"
+
+	initDocument = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: 192.0.2.10}
+nodeRegistration: {name: cp-1}
+`
+	clusterDocument = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+encryptionAlgorithm: ECDSA-P256
+`
+)
+
 // Scripts run `slipway` and `kubeadm` on the directory $ROOT, which is root/ in the script's archive.
 // The only other program on their PATH is a kubelet that prints $KUBELET_VERSION.
-// They leave preflight to the lab, since it examines the real kernel and ports.
+// cluster.yaml and node.yaml are one config of eight lines, which ends in its ClusterConfiguration
+// or its InitConfiguration. $OFFLINE skips the phases of init that need a cluster.
+// Scripts leave preflight to the lab, since it examines the real kernel and ports.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                "../testdata/script",
 		RequireUniqueNames: true,
+		ContinueOnError:    true,
 		Cmds:               scriptCommands,
 		Setup: func(env *testscript.Env) error {
 			root := filepath.Join(env.WorkDir, "root")
@@ -30,7 +47,10 @@ func TestScripts(t *testing.T) {
 			env.Setenv("KUBE", filepath.Join(root, "etc/kubernetes"))
 			env.Setenv("KUBELET_VERSION", "v1.34.3")
 			env.Setenv("PATH", filepath.SplitList(env.Getenv("PATH"))[0])
-			return os.MkdirAll(root, 0o755)
+			env.Setenv("OFFLINE", "--skip-phases="+onlinePhases)
+			return errors.Join(os.MkdirAll(root, 0o755),
+				os.WriteFile(filepath.Join(env.WorkDir, "cluster.yaml"), []byte(initDocument+"---\n"+clusterDocument), 0o600),
+				os.WriteFile(filepath.Join(env.WorkDir, "node.yaml"), []byte(clusterDocument+"---\n"+initDocument), 0o600))
 		},
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"slipway/api"
 	"slipway/api/load"
+	"slipway/api/validate"
 	"slipway/app/report"
 	"slipway/app/resolve"
 )
@@ -98,7 +99,23 @@ func (s *settings) load(log *report.Log, edits ...func(*api.Config)) (*api.Confi
 	}
 	problems = append(problems, load.Normalize(cfg)...)
 	cfg.Default()
-	return cfg, resolve.Report(log, problems, api.Error)
+	return cfg, resolve.Report(log, append(problems, furtherErrors(cfg, problems)...), api.Error)
+}
+
+// furtherErrors returns what the validator would find next, when problems are about to stop the
+// command. It keeps quiet where a whole document is lost, since all that it holds would seem to be missing.
+func furtherErrors(cfg *api.Config, problems api.Problems) api.Problems {
+	fatal, _ := problems.Split(api.Error)
+	losesDocument := func(p api.Problem) bool {
+		return p.Origin.Flag == "" && (p.Field.Kind == "" || p.Field.Path == "" || p.Field.Path == "apiVersion")
+	}
+	if fatal == nil || slices.ContainsFunc(fatal, losesDocument) {
+		return nil
+	}
+	further, _ := validate.Config(cfg, validate.Machine{}).Split(api.Error)
+	return slices.DeleteFunc(further, func(p api.Problem) bool {
+		return slices.ContainsFunc(fatal, func(known api.Problem) bool { return known.Origin == p.Origin })
+	})
 }
 
 // keepOwn drops the documents for other commands, and their problems: callers keep all in one file.

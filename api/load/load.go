@@ -66,9 +66,16 @@ func readBounded(path string) ([]byte, error) {
 
 // Bytes loads a config that problems will call name. The Config is never nil and has no defaults.
 func Bytes(name string, data []byte) (*api.Config, api.Problems) {
-	s := &source{name: name}
+	s := &source{name: shown(name)}
 	cfg := s.config(data)
 	return cfg, s.sorted()
+}
+
+func shown(path string) string {
+	if path == "-" {
+		return "stdin"
+	}
+	return path
 }
 
 // source is one file being read, and what is wrong with it so far.

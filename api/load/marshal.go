@@ -60,7 +60,7 @@ func withHeader(data []byte, kind api.Kind) ([]byte, error) {
 // the file has an Error. Settings that convert but will not work are warnings, to be mended in
 // the new file.
 func Migrate(name string, data []byte) ([]byte, api.Problems) {
-	s := &source{name: name, migrating: true}
+	s := &source{name: shown(name), migrating: true}
 	cfg := s.config(data)
 	if s.counts[api.Error] > 0 {
 		return nil, s.sorted()

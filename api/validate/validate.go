@@ -3,6 +3,7 @@
 package validate
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -53,6 +54,7 @@ func Config(cfg *api.Config, machine Machine) api.Problems {
 	for _, found := range c.findings {
 		problems = append(problems, api.Problem(*found).Conceal())
 	}
+	slices.SortStableFunc(problems, func(a, b api.Problem) int { return cmp.Compare(a.Origin.Line, b.Origin.Line) })
 	return problems
 }
 

@@ -154,6 +154,9 @@ func TestJoinFaults(t *testing.T) {
 	}
 
 	t.Run("wrong token", func(t *testing.T) {
+		labtest.Eventually(t, time.Minute, "cluster-info to be signed", func() error {
+			return controlPlane.For(t).Run("sh", "-c", "kubectl -n kube-public get configmap cluster-info -o yaml | grep jws-kubeconfig-").Err()
+		})
 		command := with("--token", func(token string) string { return token[:7] + strings.Repeat("0", 16) })
 		expectDiagnosis(t, worker.For(t), command, "its secret is wrong", "fix: .*token create")
 	})

@@ -164,6 +164,10 @@ func (e *exam) checkKubeconfig(path string) []Finding {
 	renew := "run `slipway certs renew " + name + "`, then restart or copy it to whatever uses it"
 	remake := "move it away and run `slipway init phase kubeconfig " + strings.TrimSuffix(name, ".conf") + " --config FILE`"
 	if path == e.kubelet.kubeconfig() {
+		if !e.Exists(path) && e.Exists(kubeconfig.Path(kubeconfig.BootstrapKubelet)) {
+			return []Finding{found(Problem, "the kubelet has not got its certificate yet, so there is no %s", path).
+				fix("mend any problem with the kubelet below, then run the join again, with a new token if that one has expired")}
+		}
 		remake = "make a new one on a control-plane node with `slipway kubeconfig user --org system:nodes --client-name system:node:" + e.name +
 			"`, put it there and restart the kubelet; or " + rejoin
 		renew = remake

@@ -69,7 +69,7 @@ func TestDoctor(t *testing.T) {
 	printed := controlPlane.Must("kubeadm", "init", "--kubernetes-version", lab.NewestVersion())
 	worker.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--bogus\n")
 	worker.Run(worker.JoinCommand("slipway", printed)...)
-	awaitDoctor(t, worker, "setup: .*join", "kubelet: .*unknown flag: --bogus")
+	awaitDoctor(t, worker, "setup: .*join", "kubeconfigs: .*not got its certificate", "kubelet: .*unknown flag: --bogus")
 
 	worker.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--cloud-provider=external\n")
 	worker.Must(worker.JoinCommand("slipway", printed)...)
@@ -90,7 +90,8 @@ sed -i 's/- kube-scheduler$/&\n    - --bogus/' kube-scheduler.yaml
 cp etcd.yaml etcd.yaml.bak
 echo 'spec: [' >broken.yaml
 cd ../pki
-openssl x509 -in front-proxy-client.crt -CA front-proxy-ca.crt -CAkey front-proxy-ca.key -set_serial 2 -days -1 -out expired
+openssl req -new -key front-proxy-client.key -subj /CN=front-proxy-client |
+  openssl x509 -req -CA front-proxy-ca.crt -CAkey front-proxy-ca.key -set_serial 2 -days -1 -out expired
 mv expired front-proxy-client.crt
 : >../admin.conf`)
 	awaitDoctor(t, controlPlane, "kube-scheduler: .*unknown flag: --bogus", "manifests: .*etcd.yaml.bak", "manifests: .*broken.yaml",

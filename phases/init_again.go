@@ -5,9 +5,13 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"slipway/api/release"
+	"slipway/app/addon"
 	"slipway/app/cluster"
 	"slipway/app/etcd"
 	"slipway/app/host"
@@ -46,17 +50,18 @@ func (s *Init) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 	if err := s.awaitControlPlane(ctx, h); err != nil {
 		return false, fmt.Errorf("this node is set up as the config says, but is not healthy: %w", err)
 	}
-	if h.Exists(s.adminPath()) {
-		client, err := cluster.Open(h, s.adminPath(), s.node.Timeouts.KubernetesAPICall.Duration)
-		if err != nil {
-			return false, err
-		}
+	client, err := s.reader(ctx, h)
+	if err != nil {
+		return false, fmt.Errorf("this node is set up as the config says, but its cluster does not answer: %w", err)
+	}
+	if client == nil {
+		h.Log.Warnf("no kubeconfig of this node may read the cluster's stored config, so only files were compared")
+	} else {
 		if s.difference = s.storedDifference(ctx, h, client); s.difference != nil {
 			return false, nil
 		}
-		if err := s.recallToken(ctx, h, client); err != nil {
-			return false, err
-		}
+		s.recallToken(ctx, h, client)
+		s.warnOfOtherProxy(ctx, h, client)
 	}
 	h.Log.Infof("This node is set up as the config says; nothing was changed")
 	if s.Includes("show-join-command") && h.Exists(s.adminPath()) {
@@ -103,13 +108,51 @@ func (s *Init) storedDifference(ctx context.Context, h *host.Host, client *clust
 	return report.Lines(report.Diff("ConfigMap kube-system/"+cluster.ConfigName, string(before), string(after), 1))
 }
 
-// recallToken finds the first token of the config among the live ones. One that is gone stays gone.
-func (s *Init) recallToken(ctx context.Context, h *host.Host, client *cluster.Client) error {
-	live, err := token.List(ctx, h, client)
+// reader returns a client that may read the stored config, or nil: an admin may have withdrawn
+// any of the node's kubeconfigs, or its rights.
+func (s *Init) reader(ctx context.Context, h *host.Host) (*cluster.Client, error) {
+	for _, path := range []string{s.adminPath(), kubeconfig.Path(kubeconfig.SuperAdmin), kubeletKubeconfig} {
+		if !h.Exists(path) {
+			continue
+		}
+		client, err := cluster.Open(h, path, s.node.Timeouts.KubernetesAPICall.Duration)
+		if err != nil {
+			return nil, err
+		}
+		var denied bool
+		err = client.Call(ctx, h, "the API at "+client.Config.Host, func(ctx context.Context) error {
+			_, err := client.Core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, cluster.ConfigName, metav1.GetOptions{})
+			if denied = apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err); denied || apierrors.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
+		if !denied {
+			return client, err
+		}
+	}
+	return nil, nil
+}
+
+// recallToken finds the first token of the config among the live ones. One that is gone stays gone,
+// and one that the client may not read is not printed.
+func (s *Init) recallToken(ctx context.Context, h *host.Host, client *cluster.Client) {
+	live, _ := token.List(ctx, h, client.Within(glance))
 	if found, isLive := token.FindLive(live, s.tokens()[0]); isLive {
 		s.invitation.Token = found.Reveal()
 	}
-	return err
+}
+
+// warnOfOtherProxy cannot refuse, since a changed config looks the same as an edited add-on.
+func (s *Init) warnOfOtherProxy(ctx context.Context, h *host.Host, client *cluster.Client) {
+	wanted, err := addon.ProxyConfigMap(s.node)
+	if err != nil || s.node.Cluster.Proxy.Disabled {
+		return
+	}
+	live := &corev1.ConfigMap{ObjectMeta: cluster.System(cluster.ProxyName)}
+	if found, _ := client.Within(glance).Get(ctx, h, live); found && live.Data[cluster.ProxyKey] != wanted.Data[cluster.ProxyKey] {
+		h.Log.Warnf("kube-proxy's settings in the cluster differ from the config, and stay; `slipway init phase addon kube-proxy` overwrites them")
+	}
 }
 
 // describe turns changes into evidence.

@@ -195,7 +195,7 @@ func (s *Init) nextSteps(h *host.Host) string {
 	if s.node.Cluster.ControlPlaneEndpoint != "" {
 		text += "To add a control-plane node, "
 		if s.invitation.CertificateKey == "" {
-			text += "copy the CAs and the service account keys to it, and "
+			text += "copy the CAs and the service account keys to it (or see `" + s.Program + " init phase upload-certs --help`), and "
 		}
 		text += "run there as root:\n\n  " + s.Shown().Command(s.Program, continued, true) + "\n\n"
 	}

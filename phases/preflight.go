@@ -14,9 +14,12 @@ import (
 const defaultKubeletPort = 10250
 
 // vacancy returns the checks that the ports and files of this node are nobody else's.
-// An attempt that is resumed is their owner.
+// An attempt that is resumed is their owner, but not of a data directory that is new to it.
 func (s *setup) vacancy(more ...preflight.Check) []preflight.Check {
 	if s.resuming() {
+		if dir := localDataDir(s.node); dir != "" && dir != s.earlier.EtcdDataDir {
+			return []preflight.Check{preflight.DirAvailable(dir)}
+		}
 		return nil
 	}
 	port := int32(defaultKubeletPort)

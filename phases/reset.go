@@ -74,9 +74,9 @@ func (s *Reset) preflight(ctx context.Context, h *host.Host) error {
 	if err := checkRoot(ctx, h, s.Config.IgnorePreflightErrors); err != nil || s.Config.Force || h.DryRun() {
 		return err
 	}
-	loss := "its pods, keys and settings"
+	loss, beyond := "its pods, keys and settings", ""
 	if dir := s.etcdDataDir(ctx, h); dir != "" && s.Includes("remove-etcd-member") {
-		loss += ", and etcd's data in " + dir
+		loss, beyond = loss+", and etcd's data in "+dir, s.clusterLoss(ctx, h)
 	}
-	return s.Confirm(fmt.Sprintf("This node will lose %s. Reset it?", loss))
+	return s.Confirm(fmt.Sprintf("This node will lose %s. %sReset it?", loss, beyond))
 }

@@ -1,14 +1,15 @@
 package phases
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/url"
 	"path/filepath"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
 	"slipway/api/release"
@@ -20,7 +21,11 @@ import (
 	"slipway/app/report"
 	"slipway/app/rollout"
 	"slipway/app/unfinished"
+	"slipway/app/wait"
 )
+
+// leavePatience outlasts an election, and the time for which etcd refuses changes after one.
+const leavePatience = 20 * time.Second
 
 // etcdDataDir returns the directory of the etcd that init or join made here, or "". The default
 // directory is never assumed: somebody else's etcd may live there.
@@ -31,6 +36,10 @@ func (s *Reset) etcdDataDir(ctx context.Context, h *host.Host) string {
 		}
 	}
 	if pod, err := manifest.Read(h, release.Etcd); err == nil {
+		// Both tools put this annotation on their pod, and a manifest from elsewhere lacks it.
+		if !metav1.HasAnnotation(pod.ObjectMeta, manifest.EtcdURLsAnnotation) {
+			return ""
+		}
 		return manifest.EtcdDataDir(pod)
 	}
 	if marker, _ := unfinished.Read(h); marker != nil {
@@ -67,21 +76,44 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 	return h.RemoveFile(ctx, manifest.Path(release.Etcd))
 }
 
-func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
-	local := etcd.LocalOf(pod)
-	endpoints := append(peerEndpoints(pod), local.ClientURLs...)
+func (s *Reset) connectEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) (*etcd.Client, error) {
+	endpoints := append(peerEndpoints(pod), etcd.LocalOf(pod).ClientURLs...)
 	if s.client != nil {
 		known, _ := etcd.Endpoints(ctx, h, s.client)
 		endpoints = append(endpoints, known...)
 	}
-	caFile, _ := manifest.HostPath(pod, manifest.Args(pod).Get("trusted-ca-file"))
-	certs := pki.Dir(cmp.Or(filepath.Dir(filepath.Dir(caFile)), s.Config.CertificatesDir))
-	client, err := etcd.Connect(h, certs, endpoints, s.Config.Timeouts.EtcdAPICall.Duration)
+	certs := s.Config.CertificatesDir
+	if caFile, mounted := manifest.HostPath(pod, manifest.Args(pod).Get("trusted-ca-file")); mounted {
+		certs = filepath.Dir(filepath.Dir(caFile))
+	}
+	return etcd.Connect(h, pki.Dir(certs), endpoints, s.Config.Timeouts.EtcdAPICall.Duration)
+}
+
+func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
+	client, err := s.connectEtcd(ctx, h, pod)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	members, err := client.Within(glance).Examine(ctx, h)
+	// Giving up on a member that is merely slow would cost a cluster of two its quorum.
+	patience := glance
+	if containers, _ := s.runtime.Containers(ctx, release.Etcd); len(containers) > 0 && containers[0].Running {
+		patience = leavePatience
+	}
+	// Each attempt looks anew, because other nodes may be leaving at the same time.
+	client = client.Within(patience)
+	deadline := time.Now().Add(patience)
+	return wait.For(ctx, h.Log, "etcd to let this member go", s.Config.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
+		err := leaveOnce(ctx, h, client, etcd.LocalOf(pod))
+		if time.Now().After(deadline) {
+			return wait.Fatal(err)
+		}
+		return err
+	})
+}
+
+func leaveOnce(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
+	members, err := client.Examine(ctx, h)
 	own, isMember := members.ByPeerURL(local.PeerURL)
 	switch {
 	case err != nil:
@@ -95,6 +127,30 @@ func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) er
 		return err
 	}
 	return client.Remove(ctx, h, members, own)
+}
+
+// clusterLoss says what the cluster loses with this node's member, or returns "".
+func (s *Reset) clusterLoss(ctx context.Context, h *host.Host) string {
+	pod, err := manifest.Read(h, release.Etcd)
+	if err != nil {
+		return ""
+	}
+	client, err := s.connectEtcd(ctx, h, pod)
+	if err != nil {
+		return ""
+	}
+	defer client.Close()
+	members, _ := client.Within(glance).Examine(ctx, h)
+	own, isMember := members.ByPeerURL(etcd.LocalOf(pod).PeerURL)
+	switch others := members.Without(own.ID); {
+	case !isMember:
+		return ""
+	case len(others.Voters()) == 0:
+		return "It is etcd's only member, so the whole cluster goes with it. "
+	case !others.HasQuorum():
+		return "Too few of etcd's other members are healthy, so the cluster will have no quorum. "
+	}
+	return ""
 }
 
 // peerEndpoints guesses where the members that this one joined serve their clients.

@@ -36,7 +36,9 @@ type setup struct {
 
 // survey finds out what earlier commands have left. dataDir is etcd's, if that is known yet.
 func (s *setup) survey(h *host.Host, command string, whole bool, dataDir string) error {
-	s.started, s.hasRun = time.Now(), h.Exists(kubelet.ClientCert) || etcd.HasData(h, dataDir)
+	// A kubelet may keep its certificate elsewhere, or have lost it.
+	hasKubelet := h.Exists(kubelet.ClientCert) || h.Exists(kubelet.ConfigFile) && h.Exists(kubeletKubeconfig)
+	s.started, s.hasRun = time.Now(), hasKubelet || etcd.HasData(h, dataDir)
 	marker, err := unfinished.Read(h)
 	if marker != nil && marker.Command == command && whole {
 		s.earlier = marker

@@ -28,6 +28,9 @@ func byFile(ctx context.Context, h *host.Host, source string, timeout time.Durat
 	if _, err := file.Authorities(h); err != nil {
 		return nil, err
 	}
+	if !strings.HasPrefix(file.Cluster.Server, "https://") {
+		return nil, report.WithFix(fmt.Errorf("kubeconfig %s: its server %s cannot prove who it is", source, file.Cluster.Server), "use an https:// address")
+	}
 	config, err := file.REST(h)
 	if err != nil {
 		return nil, err

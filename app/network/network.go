@@ -62,17 +62,22 @@ func removal(saved string) string {
 	for line := range strings.Lines(saved) {
 		words := strings.Fields(line)
 		switch {
-		case len(words) == 0:
+		case len(words) == 0, words[0] == "-A" && len(words) < 4:
 		case strings.HasPrefix(line, "*"):
 			table, flushes, jumps, deletions = line, "", "", ""
 		case strings.HasPrefix(line, ":") && proxyChain.MatchString(words[0][1:]):
 			flushes += words[0] + " - [0:0]\n"
 			deletions += "-X " + words[0][1:] + "\n"
-		case words[0] == "-A" && len(words) > 2 && !proxyChain.MatchString(words[1]) && proxyChain.MatchString(words[len(words)-1]):
+		case words[0] == "-A" && !proxyChain.MatchString(words[1]) && jumpsToProxy(words):
 			jumps += "-D" + line[2:]
 		case words[0] == "COMMIT" && deletions != "":
 			script += table + flushes + jumps + deletions + "COMMIT\n"
 		}
 	}
 	return script
+}
+
+func jumpsToProxy(rule []string) bool {
+	option, target := rule[len(rule)-2], rule[len(rule)-1]
+	return (option == "-j" || option == "-g") && proxyChain.MatchString(target)
 }

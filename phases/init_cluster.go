@@ -52,7 +52,10 @@ func (s *Init) markControlPlane(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	return s.watching(ctx, h, nil, func(ctx context.Context) error { return markControlPlane(ctx, h, client, s.node, !s.Whole()) })
+	if err := s.watching(ctx, h, nil, func(ctx context.Context) error { return markControlPlane(ctx, h, client, s.node, !s.Whole()) }); err != nil {
+		return err
+	}
+	return explainCloudProvider(ctx, h, client, s.node)
 }
 
 // tokens returns the config's tokens, some of them perhaps still without a value.

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	kubeletapi "k8s.io/kubelet/config/v1beta1"
+	"sigs.k8s.io/yaml"
 
 	"slipway/api"
 	"slipway/api/release"
@@ -73,9 +74,13 @@ func ConfigFiles(ctx context.Context, h *host.Host, node *api.Node, patches *pat
 	return []host.File{instance, config}, view, nil
 }
 
-// SameConfig reports whether two config files differ only in layout, and in the empty sections that
-// each version of kubeadm spells out.
+// SameConfig reports whether two config files differ only in layout and spelling, such as 2m0s for 120s.
+// If either has a field that this build does not know, spelling counts.
 func SameConfig(a, b []byte) bool {
+	var viewA, viewB kubeletapi.KubeletConfiguration
+	if yaml.UnmarshalStrict(a, &viewA) == nil && yaml.UnmarshalStrict(b, &viewB) == nil && equality.Semantic.DeepEqual(viewA, viewB) {
+		return true
+	}
 	docA, errA := api.ParseDocument(a)
 	docB, errB := api.ParseDocument(b)
 	return errA == nil && errB == nil && equality.Semantic.DeepEqual(docA.Fields(), docB.Fields())

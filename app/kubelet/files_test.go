@@ -75,6 +75,20 @@ authentication: {webhook: {enabled: false}}`)
 	}
 }
 
+func TestSameConfig(t *testing.T) {
+	for pair, want := range map[[2]string]bool{
+		{"shutdownGracePeriod: 2m0s", "shutdownGracePeriod: 120s\nreadOnlyPort: 0"}: true,
+		{"future: 1\nmemorySwap: {}", "future: 1"}:                                  true,
+		{"shutdownGracePeriod: 2m0s", "shutdownGracePeriod: 121s"}:                  false,
+		{"future: 1", "future: 2"}:                                                  false,
+		{"healthzPort: 0", ""}:                                                      false,
+	} {
+		if kubelet.SameConfig([]byte(kubeletHead+pair[0]), []byte(kubeletHead+pair[1])) != want {
+			t.Errorf("%q: want %v", pair, want)
+		}
+	}
+}
+
 func TestTheSocketIsReadBack(t *testing.T) {
 	const socket = "unix:///run/crio/crio.sock"
 	for _, version := range []string{"1.31.4", "1.33.4", "1.34.3", "1.37.0"} {

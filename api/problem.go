@@ -46,6 +46,12 @@ func (o Origins) Of(field Field) Origin {
 	}
 }
 
+// Has reports whether a file held a document of that kind.
+func (o Origins) Has(kind Kind) bool { return o.Names(kind, "") }
+
+// Names reports whether a file or a flag set that very field.
+func (o Origins) Names(kind Kind, path string) bool { return o[Field{Kind: kind, Path: path}] != Origin{} }
+
 // Replace gives a field, and everything inside it, another origin.
 func (o Origins) Replace(field Field, origin Origin) {
 	maps.DeleteFunc(o, func(other Field, _ Origin) bool {

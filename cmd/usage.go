@@ -51,7 +51,7 @@ func arguments(least, most int) cobra.PositionalArgs {
 		case len(args) < least:
 			return report.WithFix(errors.New("an argument is missing"), "write `%s`", cmd.UseLine())
 		case len(args) > most:
-			return report.WithFix(fmt.Errorf("unexpected argument %q", args[most]), "write `%s`", cmd.UseLine())
+			return report.WithFix(fmt.Errorf("unexpected argument %q", api.Problem{Message: args[most]}.Conceal().Message), "write `%s`", cmd.UseLine())
 		}
 		return nil
 	}

@@ -56,7 +56,7 @@ func KubeletServing(h *host.Host) (Credential, bool) {
 	if config, err := kubelet.ReadConfig(h); err == nil {
 		serving.Path = config.TLSCertFile
 	}
-	if rotated := kubelet.Dir + "/pki/kubelet-server-current.pem"; h.Exists(rotated) {
+	if rotated := kubelet.Dir + "/pki/kubelet-server-current.pem"; h.Exists(rotated) && flags.Get("rotate-server-certificates") != "false" {
 		serving.Path = rotated
 	} else {
 		serving.Path = cmp.Or(flags.Get("tls-cert-file"), serving.Path)

@@ -62,7 +62,12 @@ func ensureUnsigned(ctx context.Context, h *host.Host, node *api.Node, path stri
 	if err != nil {
 		return nil, err
 	}
-	file := kubeconfig.New(node.Cluster.ClusterName, &clientapi.Cluster{Server: spec.Server(node)}, spec.Identity(node).CommonName, &clientapi.AuthInfo{ClientKeyData: keyPEM})
+	server := spec.Server(node)
+	if spec.File == kubeconfig.Kubelet {
+		// This one is also made for workers, which have no API server of their own.
+		server = node.ClusterEndpoint().URL()
+	}
+	file := kubeconfig.New(node.Cluster.ClusterName, &clientapi.Cluster{Server: server}, spec.Identity(node).CommonName, &clientapi.AuthInfo{ClientKeyData: keyPEM})
 	return key, file.Write(ctx, h, path)
 }
 

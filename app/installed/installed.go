@@ -4,7 +4,9 @@ package installed
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"time"
 
@@ -78,17 +80,28 @@ func With(h *host.Host, cfg *api.Config) (*api.Node, error) {
 	return whole.Node(version), nil
 }
 
-// Offline is Node for a control-plane node whose API may be down. It then infers from the node's
-// files where and of what sort the certificates are, how the cluster is reached and whether etcd is local, and no more.
+// Offline is Node for a control-plane node whose API may be down, and then falls back to Local.
 func Offline(ctx context.Context, h *host.Host, kubeconfigPath string) (*api.Node, error) {
 	if client, err := cluster.Open(h, kubeconfigPath, glance); err == nil && client.Ping(ctx) == nil {
 		if node, err := Node(ctx, h, client); err == nil {
 			return node, nil
 		}
 	}
+	if !h.Exists(manifest.Path(release.APIServer)) {
+		return nil, report.WithFix(errors.New("this is not a control-plane node: it has no "+manifest.Path(release.APIServer)), "run the command on one")
+	}
+	return Local(h)
+}
+
+// Local infers from the node's files where and of what sort its certificates are, how the cluster is
+// reached and whether etcd is local. The rest of the cluster's config is left at its defaults.
+func Local(h *host.Host) (*api.Node, error) {
 	pod, err := manifest.Read(h, release.APIServer)
+	if errors.Is(err, fs.ErrNotExist) {
+		return With(h, &api.Config{Cluster: &api.ClusterConfiguration{KubernetesVersion: release.Newest().String()}})
+	}
 	if err != nil {
-		return nil, report.WithFix(fmt.Errorf("this is not a control-plane node: %w", err), "run the command on one")
+		return nil, err
 	}
 	version, err := manifest.ReleaseOf(pod)
 	if err != nil {
@@ -104,7 +117,7 @@ func Offline(ctx context.Context, h *host.Host, kubeconfigPath string) (*api.Nod
 		lifetime := serving[0].NotAfter.Sub(serving[0].NotBefore).Truncate(time.Hour)
 		config.CertificateValidityPeriod = &metav1.Duration{Duration: max(lifetime, api.DefaultCertValidity)}
 	}
-	if admin, err := kubeconfig.Load(h, kubeconfigPath); err == nil {
+	if admin, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Admin)); err == nil {
 		config.ControlPlaneEndpoint = admin.Endpoint()
 	}
 	if !h.Exists(manifest.Path(release.Etcd)) {

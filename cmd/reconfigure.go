@@ -1,0 +1,50 @@
+package cmd
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"slipway/api"
+	"slipway/app/report"
+	"slipway/phases"
+)
+
+// drifted is the exit status of --exit-code, apart from the 1 of an error.
+const drifted exitCode = 2
+
+func (c *cli) reconfigure() *cobra.Command {
+	workflow := &phases.Reconfigure{}
+	cmd := &cobra.Command{
+		Use:   "reconfigure",
+		Short: "Bring a running node in line with a config",
+		Long: "Show how this node differs from a config, and apply that. Without a file it takes the cluster's stored config.\n\n" +
+			"It restarts only what is affected, goes back if that does not come up, and stores the config last.",
+		Example: `  # On one control-plane node, and then without the file on each other node
+  slipway reconfigure --config cluster.yaml
+
+  # For scripts: exit with 2 if the node has drifted
+  slipway reconfigure --dry-run --exit-code`,
+		Args: noArguments,
+	}
+	s, yes := newSettings(cmd.Flags(), initKinds...), yesFlag(cmd.Flags())
+	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
+	s.dryRunFlag("dryRun", func(c *api.Config) *bool { return &c.Init.DryRun })
+	s.patchesFlag("patches", func(c *api.Config) *api.Patches { return &c.Init.Patches })
+	reportDrift := cmd.Flags().Bool("exit-code", false, "With --dry-run, exit with 2 if anything differs")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if workflow.Config, err = s.load(c.printer.Log("")); err != nil {
+			return err
+		}
+		if *reportDrift && !workflow.Config.Init.DryRun {
+			return report.WithFix(errors.New("--exit-code only reports, and this run would change the node"), "add --dry-run")
+		}
+		workflow.Confirm = c.confirm(cmd.Context(), *yes, "--yes")
+		err = c.changing(cmd, "reconfigure", workflow.Config.Init.DryRun, workflow.Run)
+		if err == nil && *reportDrift && workflow.Differs {
+			return drifted
+		}
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,149 @@
+package cmd
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"slipway/api"
+	"slipway/app/host"
+	"slipway/app/resolve"
+	"slipway/app/token"
+	"slipway/phases"
+)
+
+func (c *cli) upgrade() *cobra.Command {
+	return group("upgrade", "Move the cluster to another Kubernetes version", c.upgradePlan(), c.upgradeDiff(), c.upgradeApply(), c.upgradeNode(), c.upgradeRollback())
+}
+
+// upgradeSettings also accepts a file that describes the cluster, as kubeadm does.
+func upgradeSettings(cmd *cobra.Command, kubeconfig *string) *settings {
+	kubeconfigFlag(cmd.PersistentFlags(), kubeconfig)
+	return newSettings(cmd.PersistentFlags(), api.UpgradeKind, api.ClusterKind, api.InitKind)
+}
+
+// loadUpgrade returns the UpgradeConfiguration, with the command's argument as the version at target.
+func (c *cli) loadUpgrade(s *settings, args []string, target func(*api.UpgradeConfiguration) *string) (*api.UpgradeConfiguration, error) {
+	h := c.host("upgrade")
+	cfg, err := s.load(h.Log, func(cfg *api.Config) {
+		if s.path != "" && !cfg.Origins.Has(api.UpgradeKind) {
+			h.Log.Warnf("%s has no %s, and an upgrade takes the rest from the cluster; to change that, use `slipway reconfigure`", s.path, api.UpgradeKind)
+		}
+		if len(args) > 0 {
+			*target(cfg.Upgrade) = args[0]
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return cfg.Upgrade, resolve.Validate(h, &api.Config{Upgrade: cfg.Upgrade, Origins: cfg.Origins})
+}
+
+func (s *settings) upgradeNodeFlags(path string, of func(*api.Config) *api.UpgradeNode) {
+	s.dryRunFlag(path+".dryRun", func(c *api.Config) *bool { return &of(c).DryRun })
+	s.skipFlag(path+".skipPhases", func(c *api.Config) *[]string { return &of(c).SkipPhases })
+	s.ignoreFlag(path+".ignorePreflightErrors", func(c *api.Config) *[]string { return &of(c).IgnorePreflightErrors })
+	s.patchesFlag(path+".patches", func(c *api.Config) *api.Patches { return &of(c).Patches })
+	s.toggle("certificate-renewal", "", true, "Renew the control plane's certificates", s.own(path+".certificateRenewal"),
+		func(c *api.Config, on bool) { of(c).CertificateRenewal = &on })
+	s.toggle("etcd-upgrade", "", true, "Upgrade the local etcd", s.own(path+".etcdUpgrade"), func(c *api.Config, on bool) { of(c).EtcdUpgrade = &on })
+}
+
+func (s *settings) upgradeTargetFlags(path string, of func(*api.Config) *api.UpgradeTarget) {
+	s.toggle("allow-experimental-upgrades", "", false, "Allow alpha, beta and candidate versions", s.own(path+".allowExperimentalUpgrades"),
+		func(c *api.Config, on bool) { of(c).AllowExperimentalUpgrades = on })
+	s.toggle("allow-release-candidate-upgrades", "", false, "Allow release candidates", s.own(path+".allowRCUpgrades"),
+		func(c *api.Config, on bool) { of(c).AllowRCUpgrades = on })
+}
+
+const printConfigUsage = "Print the ClusterConfiguration that the upgrade uses"
+
+func (c *cli) runUpgrade(cmd *cobra.Command, workflow *phases.Upgrade, out *output) error {
+	if err := out.begin(c.printer); err != nil {
+		return err
+	}
+	return c.changing(cmd, "upgrade", workflow.Options.DryRun, func(ctx context.Context, h *host.Host) error {
+		if err := workflow.Run(ctx, h); err != nil {
+			return err
+		}
+		return c.emitResult(out, h, token.Invitation{}, workflow.Timings)
+	})
+}
+
+func (c *cli) upgradeApply() *cobra.Command {
+	workflow := &phases.Upgrade{First: true, Stdout: c.Stdout}
+	cmd := &cobra.Command{
+		Use:   "apply [VERSION]",
+		Short: "Upgrade the first control-plane node and the cluster's config",
+		Long: "Upgrade the first control-plane node and the cluster's config.\n\n" +
+			"It saves the node's files and a snapshot of etcd first, and goes back if a component does not come up.\n" +
+			"After a kill, the same command finishes the upgrade, and `upgrade rollback` undoes it.",
+		Example: "  slipway upgrade apply v1.34.3",
+		Args:    arguments(0, 1),
+	}
+	s, out, yes := upgradeSettings(cmd, &workflow.Kubeconfig), newOutput(cmd.PersistentFlags()), yesFlag(cmd.PersistentFlags())
+	s.upgradeNodeFlags("apply", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Apply.UpgradeNode })
+	s.upgradeTargetFlags("apply", func(c *api.Config) *api.UpgradeTarget { return &c.Upgrade.Apply.UpgradeTarget })
+	s.toggle("force", "f", false, "Pass the version checks that can be passed, and do not ask", s.own("apply.forceUpgrade"),
+		func(c *api.Config, on bool) { c.Upgrade.Apply.ForceUpgrade = on })
+	s.toggle("print-config", "", false, printConfigUsage, s.own("apply.printConfig"), func(c *api.Config, on bool) { c.Upgrade.Apply.PrintConfig = on })
+	s.flags.String("feature-gates", "", "")
+	_ = s.flags.MarkDeprecated("feature-gates", "an upgrade takes the gates from the cluster's config")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		cfg, err := c.loadUpgrade(s, args, func(u *api.UpgradeConfiguration) *string { return &u.Apply.KubernetesVersion })
+		if err != nil {
+			return err
+		}
+		workflow.Options, workflow.Timeouts, workflow.Confirm = cfg.Apply, cfg.Timeouts, c.confirm(cmd.Context(), *yes, "--yes")
+		return c.runUpgrade(cmd, workflow, out)
+	}
+	addPhases(cmd, "slipway upgrade apply %s v1.34.3", workflow.Phases(), &workflow.Selection)
+	return cmd
+}
+
+func (c *cli) upgradeNode() *cobra.Command {
+	workflow := &phases.Upgrade{Stdout: c.Stdout}
+	cmd := &cobra.Command{
+		Use:     "node",
+		Short:   "Upgrade a further control-plane node, or a worker",
+		Long:    "Upgrade a further control-plane node, or a worker, to the version that `upgrade apply` has stored in the cluster.",
+		Example: "  slipway upgrade node",
+		Args:    noArguments,
+	}
+	s, out := upgradeSettings(cmd, &workflow.Kubeconfig), newOutput(cmd.PersistentFlags())
+	s.upgradeNodeFlags("node", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Node })
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, err := c.loadUpgrade(s, nil, nil)
+		if err != nil {
+			return err
+		}
+		workflow.Options.UpgradeNode, workflow.Timeouts = cfg.Node, cfg.Timeouts
+		return c.runUpgrade(cmd, workflow, out)
+	}
+	addPhases(cmd, "slipway upgrade node %s", workflow.Phases(), &workflow.Selection)
+	return cmd
+}
+
+func (c *cli) upgradeRollback() *cobra.Command {
+	workflow := &phases.Rollback{}
+	cmd := &cobra.Command{
+		Use:   "rollback",
+		Short: "Take this node back to the state that its last upgrade saved",
+		Long: "Take this node's Kubernetes components back to the state that its last upgrade saved. An upgraded etcd stays.\n\n" +
+			"It refuses, before any change, if a kubelet or stored data is too new for the old version.",
+		Example: "  slipway upgrade rollback",
+		Args:    noArguments,
+	}
+	s, yes := upgradeSettings(cmd, &workflow.Kubeconfig), yesFlag(cmd.Flags())
+	s.dryRunFlag("apply.dryRun", func(c *api.Config) *bool { return &c.Upgrade.Apply.DryRun })
+	s.patchesFlag("apply.patches", func(c *api.Config) *api.Patches { return &c.Upgrade.Apply.Patches })
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, err := c.loadUpgrade(s, nil, nil)
+		if err != nil {
+			return err
+		}
+		workflow.Timeouts, workflow.Patches, workflow.Confirm = cfg.Timeouts, cfg.Apply.Patches, c.confirm(cmd.Context(), *yes, "--yes")
+		return c.changing(cmd, "rollback", cfg.Apply.DryRun, workflow.Run)
+	}
+	return cmd
+}

@@ -1,0 +1,126 @@
+package phases
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/checkpoint"
+	"slipway/app/credential"
+	"slipway/app/etcd"
+	"slipway/app/host"
+	"slipway/app/installed"
+	"slipway/app/kubelet"
+	"slipway/app/manifest"
+	"slipway/app/pki"
+	"slipway/app/rollout"
+)
+
+// change is what upgrade and reconfigure have in common: a running node, and the way back.
+type change struct {
+	node *api.Node
+	// saved is nil until something is about to change, unless a killed run has left one.
+	saved *checkpoint.Checkpoint
+}
+
+var kubeletFiles = []string{kubelet.InstanceFile, kubelet.ConfigFile, kubelet.FlagsFile}
+
+// recover brings back a node on which a change was cut short, so that its API can be asked what
+// remains to do. It goes forward with the files that are on disk, or back if they do not work.
+func (c *change) recover(ctx context.Context, h *host.Host, timeouts api.Timeouts) (err error) {
+	if c.saved, err = checkpoint.Unsettled(h); err != nil || c.saved == nil {
+		return err
+	}
+	if now, err := manifest.Release(h); err == nil && now.String() != c.saved.From && now.String() != c.saved.To {
+		// Another tool has moved the node on since.
+		c.saved = nil
+		return nil
+	}
+	h.Log.Infof("An earlier `%s` did not reach its end", c.saved.Command)
+	if h.DryRun() {
+		return nil
+	}
+	if c.node, err = installed.Local(h); err != nil {
+		return err
+	}
+	c.node.Timeouts = timeouts
+	if c.saved.State == checkpoint.Applying {
+		err := c.rollout(nil, nil).Apply(ctx, h)
+		if err == nil {
+			return c.recordEtcdStarted(ctx, h)
+		}
+		if ctx.Err() != nil {
+			return err
+		}
+		h.Log.Warnf("what it left does not work: %v", err)
+	}
+	err = c.rollBack(ctx, h)
+	if err == nil {
+		err = c.saved.Mark(ctx, h, checkpoint.RolledBack)
+	}
+	c.saved = nil
+	return err
+}
+
+// save takes the checkpoint, unless there is one. snapshot adds the database of a local etcd.
+func (c *change) save(ctx context.Context, h *host.Host, record checkpoint.Checkpoint, snapshot bool) error {
+	if c.saved != nil {
+		return nil
+	}
+	paths := append(slices.Clone(kubeletFiles), kubeletKubeconfig)
+	for _, component := range components(c.node) {
+		paths = append(paths, manifest.Path(component))
+	}
+	if c.node.ControlPlane {
+		for _, each := range credential.ControlPlane(&c.node.Cluster) {
+			paths = append(paths, each.Path, each.KeyPath)
+		}
+	}
+	var source *checkpoint.Snapshot
+	if snapshot && c.node.ControlPlane && h.Exists(manifest.Path(release.Etcd)) {
+		client, own, _, err := examineEtcd(ctx, h, c.node)
+		if err != nil && !h.DryRun() {
+			return fmt.Errorf("cannot save a snapshot of etcd: %w", err)
+		}
+		if err == nil {
+			defer client.Close()
+			source = &checkpoint.Snapshot{Size: own.DBSize, Write: func(w io.Writer) error { return client.Snapshot(ctx, own, w) }}
+		}
+	}
+	name, _, _ := strings.Cut(record.Command, " ")
+	if err := record.Save(ctx, h, name, slices.DeleteFunc(paths, func(path string) bool { return path == "" }), source); err != nil {
+		return err
+	}
+	c.saved = &record
+	return nil
+}
+
+func (c *change) rollout(kubeletFiles, files []host.File) rollout.Rollout {
+	return rollout.Rollout{Node: c.node, KubeletFiles: kubeletFiles, Files: files, Timeout: c.node.Timeouts.UpgradeManifests.Duration}
+}
+
+// examineEtcd returns a client, which the caller closes, this node's member and all members.
+func examineEtcd(ctx context.Context, h *host.Host, node *api.Node) (*etcd.Client, etcd.Member, etcd.Members, error) {
+	client, local, err := etcd.ConnectLocal(h, pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration)
+	if err != nil {
+		return nil, etcd.Member{}, nil, err
+	}
+	members, err := client.Within(electionPatience).Examine(ctx, h)
+	own, isMember := members.ByPeerURL(local.PeerURL)
+	if len(members) == 1 {
+		// A lone member's recorded peer URL may be stale, since nobody dials it.
+		own, isMember = members[0], true
+	}
+	if err == nil && !isMember {
+		err = fmt.Errorf("etcd has no member with this node's peer URL %s", local.PeerURL)
+	}
+	if err != nil {
+		client.Close()
+		return nil, own, nil, err
+	}
+	return client, own, members, nil
+}

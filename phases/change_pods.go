@@ -1,0 +1,156 @@
+package phases
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/etcd"
+	"slipway/app/host"
+	"slipway/app/manifest"
+	"slipway/app/patch"
+	"slipway/app/report"
+)
+
+// anchored holds the flags that tie a running component to its data, its addresses or its peers.
+var anchored = map[release.Component][]string{
+	release.Etcd:              {"name", "initial-advertise-peer-urls"},
+	release.APIServer:         {"advertise-address", "secure-port", "service-cluster-ip-range", "etcd-prefix"},
+	release.ControllerManager: {"cluster-cidr"},
+}
+
+const encryptionFlag = "encryption-provider-config"
+
+// replacement is a component's pod as it is, which is nil if it has none, and as it should be.
+type replacement struct {
+	component release.Component
+	now, next *corev1.Pod
+}
+
+// replacements renders the pods of a node that is running. Its etcd never goes back a version.
+func replacements(ctx context.Context, h *host.Host, node *api.Node, patches *patch.Set, wanted []release.Component) ([]replacement, error) {
+	facts := manifest.Gather(h, node)
+	facts.ProxyEnv = proxyEnv(h)
+	var list []replacement
+	for _, component := range wanted {
+		// A manifest that does not parse is replaced like one that is absent.
+		now, _ := manifest.Read(h, component)
+		rendered := node
+		if component == release.Etcd {
+			rendered = withRunningEtcd(h, node)
+		}
+		next, err := staticPod(ctx, h, rendered, patches, component, facts)
+		if err != nil {
+			return nil, err
+		}
+		if component == release.Etcd && now != nil {
+			if err := checkEtcdStep(now, next); err != nil {
+				return nil, err
+			}
+		}
+		list = append(list, replacement{component, now, next})
+	}
+	return list, nil
+}
+
+// proxyEnv returns this process's HTTP proxy settings, or else those that the node was set up with.
+func proxyEnv(h *host.Host) []corev1.EnvVar {
+	pod, err := manifest.Read(h, release.APIServer)
+	if env := manifest.ProxyEnv(); err != nil || len(env) > 0 {
+		return env
+	}
+	// What all three components have did not come from one's extraEnvs.
+	scheduler, err := manifest.Read(h, release.Scheduler)
+	return slices.DeleteFunc(manifest.Container(pod).Env, func(v corev1.EnvVar) bool {
+		return err != nil || !manifest.IsProxyVariable(v.Name) || !slices.Contains(manifest.Container(scheduler).Env, v)
+	})
+}
+
+// withRunningEtcd returns node, or a copy with the etcd tag on disk if that is newer and has data.
+func withRunningEtcd(h *host.Host, node *api.Node) *api.Node {
+	now, err := manifest.Read(h, release.Etcd)
+	if err != nil || node.Cluster.Etcd.Local == nil || !etcd.HasData(h, manifest.EtcdDataDir(now)) {
+		return node
+	}
+	running, err := release.ParseEtcd(manifest.Tag(now))
+	if err != nil || !manifest.EtcdVersion(node).LessThan(running.Version) {
+		return node
+	}
+	kept, local := *node, *node.Cluster.Etcd.Local
+	local.ImageTag, kept.Cluster.Etcd.Local = manifest.Tag(now), &local
+	return &kept
+}
+
+// newerEtcd reports whether a's image is a later etcd than b's. A tag that names no version may be.
+func newerEtcd(a, b *corev1.Pod) bool {
+	versionA, errA := release.ParseEtcd(manifest.Tag(a))
+	versionB, errB := release.ParseEtcd(manifest.Tag(b))
+	if errA != nil || errB != nil {
+		return manifest.Container(a).Image != manifest.Container(b).Image
+	}
+	return versionB.LessThan(versionA.Version)
+}
+
+func checkEtcdStep(now, next *corev1.Pod) error {
+	from, fromErr := release.ParseEtcd(manifest.Tag(now))
+	to, toErr := release.ParseEtcd(manifest.Tag(next))
+	switch {
+	case fromErr != nil || toErr != nil:
+		return nil //nolint:nilerr // A custom tag says nothing about its version.
+	case to.LessThan(from.Version):
+		return report.WithFix(fmt.Errorf("a patch would take etcd back from %s to %s", from, to), "remove the image from the patch")
+	case to.Minor() > from.Minor()+1:
+		return report.WithFix(fmt.Errorf("etcd cannot go from %s to %s in one step", from, to), "set etcd.local.imageTag to a 3.%d first", from.Minor()+1)
+	}
+	return nil
+}
+
+// hazards lists what the new pod would change that a running cluster cannot follow.
+func (r replacement) hazards() []string {
+	if r.now == nil {
+		return nil
+	}
+	var found []string
+	now, next := manifest.Args(r.now), manifest.Args(r.next)
+	for _, flag := range anchored[r.component] {
+		if now.Has(flag) && now.Get(flag) != next.Get(flag) {
+			found = append(found, fmt.Sprintf("%s's --%s would change from %q to %q, and the cluster's nodes and data depend on it", r.component, flag, now.Get(flag), next.Get(flag)))
+		}
+	}
+	if now.Has(encryptionFlag) && !next.Has(encryptionFlag) {
+		found = append(found, fmt.Sprintf("%s would lose --%s, and could no longer read the Secrets that are stored encrypted", r.component, encryptionFlag))
+	}
+	if from, to := manifest.EtcdDataDir(r.now), manifest.EtcdDataDir(r.next); r.component == release.Etcd && from != to {
+		found = append(found, fmt.Sprintf("etcd's data directory would change from %s to %s, where it would find no data", from, to))
+	}
+	return found
+}
+
+func manifestFiles(h *host.Host, list []replacement) ([]host.File, error) {
+	files := make([]host.File, len(list))
+	for i, r := range list {
+		var err error
+		if files[i], err = manifest.File(h, r.component, r.next); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+// podDiff compares two pods by meaning. Either may be nil.
+func podDiff(component release.Component, before, after *corev1.Pod, context int) string {
+	render := func(pod *corev1.Pod) string {
+		if pod == nil {
+			return ""
+		}
+		// A pod can always be marshalled.
+		text, _ := yaml.Marshal(manifest.Canonical(pod))
+		return string(text)
+	}
+	return report.Diff(manifest.Path(component), render(before), render(after), context)
+}

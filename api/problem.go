@@ -50,7 +50,9 @@ func (o Origins) Of(field Field) Origin {
 func (o Origins) Has(kind Kind) bool { return o.Names(kind, "") }
 
 // Names reports whether a file or a flag set that very field.
-func (o Origins) Names(kind Kind, path string) bool { return o[Field{Kind: kind, Path: path}] != Origin{} }
+func (o Origins) Names(kind Kind, path string) bool {
+	return o[Field{Kind: kind, Path: path}] != Origin{}
+}
 
 // Replace gives a field, and everything inside it, another origin.
 func (o Origins) Replace(field Field, origin Origin) {

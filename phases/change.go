@@ -82,7 +82,7 @@ func (c *change) save(ctx context.Context, h *host.Host, record checkpoint.Check
 	}
 	var source *checkpoint.Snapshot
 	if snapshot && c.node.ControlPlane && h.Exists(manifest.Path(release.Etcd)) {
-		client, own, _, err := examineEtcd(ctx, h, c.node)
+		client, own, _, err := ownMember(ctx, h, c.node)
 		if err != nil && !h.DryRun() {
 			return fmt.Errorf("cannot save a snapshot of etcd: %w", err)
 		}
@@ -103,8 +103,8 @@ func (c *change) rollout(kubeletFiles, files []host.File) rollout.Rollout {
 	return rollout.Rollout{Node: c.node, KubeletFiles: kubeletFiles, Files: files, Timeout: c.node.Timeouts.UpgradeManifests.Duration}
 }
 
-// examineEtcd returns a client, which the caller closes, this node's member and all members.
-func examineEtcd(ctx context.Context, h *host.Host, node *api.Node) (*etcd.Client, etcd.Member, etcd.Members, error) {
+// ownMember returns a client, which the caller closes, this node's member and all members.
+func ownMember(ctx context.Context, h *host.Host, node *api.Node) (*etcd.Client, etcd.Member, etcd.Members, error) {
 	client, local, err := etcd.ConnectLocal(h, pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration)
 	if err != nil {
 		return nil, etcd.Member{}, nil, err

@@ -184,7 +184,7 @@ func (s *Upgrade) checkEtcd(ctx context.Context, h *host.Host, pods []replacemen
 	if s.client == nil || pods[0].component != release.Etcd {
 		return nil
 	}
-	client, own, members, err := examineEtcd(ctx, h, s.node)
+	client, own, members, err := ownMember(ctx, h, s.node)
 	if err != nil {
 		return err
 	}

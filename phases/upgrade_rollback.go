@@ -81,7 +81,9 @@ func (s *Rollback) choose(h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	index := slices.IndexFunc(list, func(c *checkpoint.Checkpoint) bool { return c.Command != reconfigureCommand && (c.From != c.To || c.Unsettled()) })
+	index := slices.IndexFunc(list, func(c *checkpoint.Checkpoint) bool {
+		return c.Command != reconfigureCommand && (c.From != c.To || c.Unsettled())
+	})
 	if index < 0 {
 		return report.WithFix(errors.New("slipway has saved no upgrade of this node in "+checkpoint.Root), "to go down one minor without a saved state, use `slipway upgrade apply --force`")
 	}

@@ -98,7 +98,7 @@ func (s *Restore) Run(ctx context.Context, h *host.Host) (err error) {
 	if err := s.run(ctx, h, s.Phases()); err != nil || h.DryRun() {
 		return err
 	}
-	h.Log.Infof("The control plane is up, from %s", s.archive)
+	h.Log.Infof("The control plane is up")
 	return nil
 }
 

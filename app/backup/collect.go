@@ -2,6 +2,7 @@ package backup
 
 import (
 	"cmp"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -73,10 +74,23 @@ func (c *collector) kubelet() {
 			file, err = file.Embedded(c.h)
 		}
 		if err == nil {
+			// The rotated file holds both, and a kubelet takes the first block of the key's data for the key.
+			user := file.User
+			user.ClientCertificateData, user.ClientKeyData = blocks(user.ClientCertificateData, "CERTIFICATE"), blocks(user.ClientKeyData, "PRIVATE KEY")
 			stored.Data, err = file.Bytes()
 		}
 		stored.Mode, c.err = host.Private, err
 	}
+}
+
+// blocks keeps the PEM blocks whose type ends in kind.
+func blocks(data []byte, kind string) (kept []byte) {
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, kind) {
+			kept = append(kept, pem.EncodeToMemory(block)...)
+		}
+	}
+	return kept
 }
 
 // inputs adds what a pod's flags name, and the single files that it mounts to read.

@@ -1,0 +1,72 @@
+package phases
+
+import (
+	"strings"
+	"testing"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/host"
+	"slipway/app/manifest"
+	"slipway/app/patch"
+	"slipway/app/report"
+)
+
+func nodeAt(t *testing.T, version string, edit func(*api.ClusterConfiguration)) *api.Node {
+	t.Helper()
+	parsed, err := release.Parse(version)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg := &api.Config{}
+	cfg.Add(api.InitKind, api.ClusterKind)
+	cfg.Init.LocalAPIEndpoint.AdvertiseAddress, cfg.Init.NodeRegistration.Name = "192.0.2.1", "node"
+	cfg.Default()
+	if edit != nil {
+		edit(cfg.Cluster)
+	}
+	return cfg.Node(parsed)
+}
+
+func TestReplacements(t *testing.T) {
+	pinned := func(tag string) func(*api.ClusterConfiguration) {
+		return func(c *api.ClusterConfiguration) { c.Etcd.Local.ImageTag = tag }
+	}
+	encrypting := func(c *api.ClusterConfiguration) {
+		c.APIServer.ExtraArgs = api.Args{{Name: encryptionFlag, Value: "/e"}}
+	}
+	for name, test := range map[string]struct {
+		now, next *api.Node
+		want      string
+	}{
+		"etcd goes up":               {nodeAt(t, "1.33.4", nil), nodeAt(t, "1.34.3", nil), "3.6.5-0"},
+		"never down a minor":         {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.33.4", nil), "3.6.5-0"},
+		"never down a patch":         {nodeAt(t, "1.32.13", nil), nodeAt(t, "1.33.4", nil), "3.5.24-0"},
+		"not for a pin either":       {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", pinned("3.5.21-0")), "3.6.5-0"},
+		"never two minors":           {nodeAt(t, "1.36.0", pinned("3.5.24-0")), nodeAt(t, "1.37.0", nil), "in one step"},
+		"encryption can be added":    {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", encrypting), "3.6.5-0"},
+		"but not dropped":            {nodeAt(t, "1.34.3", encrypting), nodeAt(t, "1.34.3", nil), "stored encrypted"},
+		"the data stays where it is": {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd.Local.DataDir = "/srv" }), "find no data"},
+	} {
+		h := host.New(t.TempDir(), report.Discard())
+		err := h.MakeDir(t.Context(), api.DefaultEtcdDataDir+"/member", 0o700)
+		for _, component := range manifest.All {
+			if err == nil {
+				err = manifest.Write(t.Context(), h, component, manifest.Render(test.now, component, manifest.Facts{}))
+			}
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got string
+		list, err := replacements(t.Context(), h, test.next, &patch.Set{}, manifest.All)
+		if err != nil {
+			got = err.Error()
+		} else {
+			got = strings.Join(append(append([]string{manifest.Tag(list[0].next)}, list[0].hazards()...), list[1].hazards()...), " ")
+		}
+		if !strings.HasSuffix(got, test.want) {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}

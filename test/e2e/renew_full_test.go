@@ -1,0 +1,45 @@
+//go:build e2e && full
+
+package e2e
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"slipway/test/lab"
+	"slipway/test/labtest"
+)
+
+func TestAClusterWithExpiredCertificatesRecovers(t *testing.T) {
+	l := labtest.New(t)
+	node := l.Node(1)
+	// With no signer for its requests, the kubelet cannot rotate its way out either.
+	node.WriteFile("/root/short.yaml", kubeadmDocument("ClusterConfiguration", `certificateValidityPeriod: 45s
+networking: {podSubnet: `+lab.PodSubnet+`}
+controllerManager: {extraArgs: [{name: controllers, value: "*,bootstrapsigner,tokencleaner,-csrsigning"}]}`))
+	node.Init("slipway", "--config", "/root/short.yaml")
+	node.Must("kubectl", "create", "configmap", "kept")
+	labtest.Eventually(t, 2*time.Minute, "the certificates to expire", func() error {
+		for _, file := range []string{"/etc/kubernetes/pki/apiserver.crt", "/etc/kubernetes/pki/etcd/server.crt", "/var/lib/kubelet/pki/kubelet-client-current.pem"} {
+			if node.Run("openssl", "x509", "-checkend", "0", "-in", file).Code == 0 {
+				return errors.New(file + " is still valid")
+			}
+		}
+		return nil
+	})
+	node.PowerOff()
+	node.PowerOn()
+	if node.Run("kubectl", "get", "configmap", "kept", "--request-timeout=3s").Code == 0 {
+		t.Fatal("the API answers although its certificate has expired")
+	}
+
+	result := node.Run("slipway", "certs", "renew", "all", "--restart")
+	t.Logf("renewal took %.1f s", result.Duration.Seconds())
+	wantSuccess(t, result, "Wrote /var/lib/kubelet/pki/kubelet-client-current.pem")
+	wantServedCertificates(t, node)
+	node.Must("kubectl", "get", "configmap", "kept")
+	node.Must("kubectl", "--kubeconfig", "/etc/kubernetes/kubelet.conf", "get", "node", "node1")
+	node.Must("slipway", "certs", "check-expiration", "--fail-within", "300d")
+	node.AwaitReady("node1")
+}

@@ -1,0 +1,111 @@
+//go:build e2e && full
+
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"slipway/test/lab"
+	"slipway/test/labtest"
+)
+
+func installKubelet(host *labtest.Host, version string) {
+	host.SetVersion(version)
+	host.Must("systemctl", "restart", "kubelet")
+}
+
+func TestUpgradeThroughEveryMinor(t *testing.T) {
+	host := labtest.New(t).Node(1, lab.WithVersion("1.31.4"))
+	host.Init("slipway", "--feature-gates", "EtcdLearnerMode=true")
+	host.Shell(`kubectl create namespace shop
+		kubectl -n shop create secret generic key --from-literal=value=kept
+		kubectl -n shop create deployment web --image=lab.test/busybox:1 --replicas=0
+		kubectl taint node node1 node-role.kubernetes.io/control-plane-
+		kubectl -n kube-system get configmap coredns -o yaml | sed 's/^        errors$/&\n        log/' | kubectl replace -f -`)
+	host.AwaitReady("node1")
+	objects := func() []string {
+		return strings.Fields(host.Must("kubectl", "get", "-A", "-o", "jsonpath={.items[*].metadata.uid}",
+			"namespaces,nodes,secrets,configmaps,services,serviceaccounts,deployments,daemonsets,clusterrolebindings").Stdout)
+	}
+	before := objects()
+
+	etcdBefore := host.ReadFile(etcdManifest)
+	host.WriteFile("/root/broken/etcd+json.yaml", `[{op: add, path: /spec/containers/0/command/-, value: --bogus=1}]`)
+	wantRefusal(t, host.Run("slipway", "upgrade", "apply", "1.32.3", "-y", "--patches", "/root/broken"), "back as it was", `\| .*not defined: -bogus`)
+	if host.ReadFile(etcdManifest) != etcdBefore {
+		t.Error("an etcd that never started was not rolled back")
+	}
+
+	for _, version := range []string{"1.32.3", "1.33.4", "1.34.3"} {
+		t.Logf("%s took %.1f s", version, host.Must("slipway", "upgrade", "apply", version, "-y").Duration.Seconds())
+		wantUpgraded(t, host, "v"+version)
+		installKubelet(host, version)
+		host.Must("kubectl", "wait", "--timeout=90s", "node/node1", "--for=jsonpath={.status.nodeInfo.kubeletVersion}=v"+version)
+	}
+	after := objects()
+	if lost := slices.DeleteFunc(before, func(uid string) bool { return slices.Contains(after, uid) }); len(lost) > 0 {
+		t.Errorf("lost the objects %q", lost)
+	}
+	wantSuccess(t, host.Run("kubectl", "-n", "kube-system", "get", "configmap", "coredns", "-o", "jsonpath={.data.Corefile}"), `(?m)^ +log$`)
+	if taints := host.Must("kubectl", "get", "node", "node1", "-o", "jsonpath={.spec.taints}").Stdout; strings.Contains(taints, "control-plane") {
+		t.Errorf("the taint came back: %s", taints)
+	}
+	host.AwaitDNS("10.96.0.10")
+}
+
+func TestUpgradeOfThreeControlPlaneNodes(t *testing.T) {
+	l := labtest.New(t)
+	old := lab.WithVersion("1.33.4")
+	nodes, worker := []*labtest.Host{l.Node(1, old), l.Node(2, old), l.Node(3, old)}, l.Node(4, old)
+	cluster := l.InitHA("slipway", nodes)
+	cluster.JoinWorker("slipway", worker)
+	cluster.JoinControlPlane("slipway", nodes[1])
+	cluster.JoinControlPlane("slipway", nodes[2])
+	nodes[0].AwaitReady("node1", "node2", "node3", "node4")
+	writer := nodes[0].StartWriter()
+
+	nodes[2].Shell(`kill -STOP "$(grep -lx etcd /proc/[0-9]*/comm | cut -d/ -f3)"`)
+	wantUntouched(t, nodes[0], func() {
+		wantRefusal(t, nodes[0].Run("slipway", "upgrade", "apply", "1.34.3", "--force", "--ignore-preflight-errors=all"), "would cost its quorum", "node3")
+	})
+	nodes[2].Shell(`kill -CONT "$(grep -lx etcd /proc/[0-9]*/comm | cut -d/ -f3)"`)
+	writer.AwaitWrites(5)
+
+	wantSuccess(t, nodes[0].Run("slipway", "upgrade", "apply", "1.34.3", "-y"), "kube-proxy stays as it is until .* node2, node3")
+	wantSuccess(t, nodes[1].Run("slipway", "upgrade", "node"), "kube-proxy stays as it is until .* node3")
+	wantSuccess(t, nodes[2].Run("slipway", "upgrade", "node"), "Updated DaemonSet kube-system/kube-proxy")
+	wantSuccess(t, worker.Run("slipway", "upgrade", "node"), "Wrote /var/lib/kubelet/instance-config.yaml")
+	installKubelet(worker, "1.34.3")
+	nodes[0].Must("kubectl", "wait", "--timeout=90s", "node/node4", "--for=jsonpath={.status.nodeInfo.kubeletVersion}=v1.34.3")
+	wantUpgraded(t, nodes[0], "v1.34.3")
+	wantRefusal(t, nodes[0].Run("slipway", "upgrade", "rollback", "-y"), `node4 \(v1.34.3\)`)
+
+	// Certificates expire together, so timers renew them together.
+	var renewals []*labtest.Process
+	for _, node := range nodes {
+		renewals = append(renewals, node.Start("slipway", "certs", "renew", "all", "--restart"))
+	}
+	waited := 0
+	for _, renewal := range renewals {
+		result := renewal.Wait()
+		wantSuccess(t, result, "Stopped etcd")
+		waited += strings.Count(result.Stdout, "Waiting while")
+	}
+	if waited == 0 {
+		t.Error("no renewal waited for its turn")
+	}
+	writer.AwaitWrites(5)
+	writer.Verify(nodes[0])
+	awaitEtcdVoters(t, nodes[0], "node1", "node2", "node3")
+}
+
+func TestKubeadmUpgradesOurCluster(t *testing.T) {
+	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
+	host.Init("slipway")
+	host.AwaitReady("node1")
+	host.SetVersion("1.34.3", "kubeadm")
+	host.Must("kubeadm", "upgrade", "apply", "v1.34.3", "-y")
+	wantUpgraded(t, host, "v1.34.3")
+}

@@ -158,6 +158,7 @@ var faulty = []struct{ text, want string }{
 	{cluster + "clusterName:prod\ndns: {}", "error c.yaml:3: not valid YAML: could not find expected ':'; put a space after the colon"},
 	{cluster + "clusterName: {{ name }}", "error c.yaml:3: the line holds a template placeholder"},
 	{cluster + "// note\ndns: {}", "error c.yaml:3: not valid YAML: could not find expected ':'; a comment starts with #"},
+	{"// note\n{\n\"kind\": \"a\"}", "error c.yaml:1: not valid YAML: mapping values are not allowed in this context; a comment starts with #"},
 	{" " + cluster, "error c.yaml:2: not valid YAML"},
 	{strings.Replace(cluster, "Configuration", "Config", 1), `error c.yaml:2: kind: unknown kind "ClusterConfig"; did you mean ClusterConfiguration?`},
 	{strings.Replace(cluster, "v1beta4", "v1", 1), `error c.yaml:1: apiVersion: "kubeadm.k8s.io/v1" is not a version of ClusterConfiguration that slipway reads; write kubeadm.k8s.io/v1beta4`},

@@ -108,10 +108,11 @@ func yamlEscape(escape string) string {
 }
 
 var (
-	parserPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	bareStar     = regexp.MustCompile(`(^|[:\-\[,]\s*)\*[^\s]*\.`)
-	placeholder  = regexp.MustCompile(`\{\{.*\}\}|\{%.*%\}|\$\{[A-Za-z_]\w*\}`)
-	tightColon   = regexp.MustCompile(`^[\s-]*[A-Za-z]+:[^\s/]`)
+	parserPrefix   = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	bareStar       = regexp.MustCompile(`(^|[:\-\[,]\s*)\*[^\s]*\.`)
+	placeholder    = regexp.MustCompile(`\{\{.*\}\}|\{%.*%\}|\$\{[A-Za-z_]\w*\}`)
+	foreignComment = regexp.MustCompile(`(^\s*|[,{\[]\s+)/[/*]`)
+	tightColon     = regexp.MustCompile(`^[\s-]*[A-Za-z]+:[^\s/]`)
 )
 
 // syntaxError words the parser's complaint by what is on the line, and never quotes that line.
@@ -125,13 +126,15 @@ func (s *source) syntaxError(err error, lines []string, offset int) {
 	line := lines[at]
 	message := "not valid YAML: " + parserPrefix.ReplaceAllString(complaint, "")
 	fix := "check the indentation, colons and quotes of this line and the one above"
+	// The parser takes such a comment for text, and stumbles only at a later line.
+	comment := slices.IndexFunc(lines[:at+1], foreignComment.MatchString)
 	switch {
 	case strings.Contains(indentation(line), "\t"):
 		message, fix = "the line is indented with a tab, which YAML forbids", "indent with spaces"
 	case strings.Contains(complaint, "unknown anchor"), bareStar.MatchString(line):
 		message, fix = "a value starts with *, which YAML takes for an alias", "put the value in quotes"
-	case strings.HasPrefix(strings.TrimSpace(line), "//"), at > 0 && strings.HasPrefix(strings.TrimSpace(lines[at-1]), "//"):
-		fix = "a comment starts with #, not with //"
+	case comment >= 0:
+		at, fix = comment, "a comment starts with #, not with // or /*"
 	case placeholder.MatchString(line):
 		message, fix = "the line holds a template placeholder", "render the template first"
 	case tightColon.MatchString(line), at > 0 && tightColon.MatchString(lines[at-1]):

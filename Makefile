@@ -1,12 +1,69 @@
 GO ?= go
 export CGO_ENABLED ?= 0
 
-.PHONY: all build killpoints lab test lint e2e e2e-full bench demo demo-down clean
+PREFIX ?= /usr/local
+DIST ?= dist
+ARCHES ?= amd64 arm64
+DISTFLAGS ?= -trimpath
+MAINTAINER ?= slipway maintainers
+
+# v1.2.3 at a tag, and v1.2.3+4.gHASH four commits later, which packages sort after it.
+# The date is the commit's, so that one commit always builds the same binary.
+git = $(shell test -e .git && git --no-optional-locks $(1) 2>/dev/null)
+TAG := $(call git,describe --tags --abbrev=0 --match 'v[0-9]*')
+COMMIT := $(call git,rev-parse HEAD)
+AHEAD := $(filter-out 0,$(call git,rev-list --count $(if $(TAG),$(TAG)..)HEAD))
+DIRTY := $(if $(call git,status --porcelain --untracked-files=no),dirty)
+VERSION ?= $(or $(TAG),v0.0.0)$(if $(AHEAD)$(DIRTY),+$(or $(AHEAD),0).g$(call git,rev-parse --short=7 HEAD)$(DIRTY:%=.%))
+export SOURCE_DATE_EPOCH := $(or $(SOURCE_DATE_EPOCH),$(call git,log -1 --format=%ct),$(shell date +%s))
+STAMP := -X slipway/cmd.version=$(VERSION) -X slipway/cmd.commit=$(COMMIT) \
+	-X slipway/cmd.buildDate=$(shell date -u -d @$(SOURCE_DATE_EPOCH) +%FT%TZ)
+
+.PHONY: all build manual docs install install-files dist killpoints lab test lint e2e e2e-full bench demo demo-down clean
 
 all: build lab
 
 build:
-	$(GO) build -o bin/slipway ./cmd/slipway
+	$(GO) build -ldflags '$(STAMP)' -o bin/slipway ./cmd/slipway
+
+manual:
+	rm -rf bin/share
+	$(GO) run ./cmd/manual bin/share
+
+docs:
+	$(GO) test ./cmd/manual -run TestReferenceIsFresh -update
+
+install: build manual
+	$(MAKE) install-files
+
+# Installs what is built already, so it needs no Go: `make build manual && sudo make install-files`.
+BINARY = bin/slipway
+install-files: to = $(DESTDIR)$(PREFIX)
+install-files:
+	install -D -m 755 '$(BINARY)' '$(to)/bin/slipway'
+	for file in $$(find bin/share -type f -printf '%P '); do install -D -m 644 bin/share/$$file '$(to)'/share/$$file || exit; done
+	install -D -m 644 -t '$(to)/share/doc/slipway' LICENSE README.md
+	install -D -m 644 -t '$(to)/share/doc/slipway/docs' docs/*.md
+	install -D -m 644 -t '$(to)/lib/systemd/system/kubelet.service.d' packaging/systemd/05-slipway.conf
+	install -D -m 644 -t '$(to)/lib/systemd/system' packaging/systemd/slipway-renew.*
+	sed -i 's|@BINDIR@|$(PREFIX)/bin|' '$(to)/lib/systemd/system/slipway-renew.service'
+
+# The packages go below /usr, and the tarball is for /usr/local.
+dist: out = $(abspath $(DIST))
+dist: manual
+	rm -rf bin/stage '$(out)'/slipway[-_]*.deb '$(out)'/slipway[-_]*.rpm '$(out)'/slipway[-_]*.tar.gz
+	mkdir -p '$(out)'
+	set -e; for arch in $(ARCHES); do \
+		stage=bin/stage/$$arch; \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch $(GO) build $(DISTFLAGS) -ldflags '-s -w $(STAMP)' -o $$stage/slipway ./cmd/slipway; \
+		$(MAKE) -s install-files BINARY=$$stage/slipway DESTDIR=$$stage/package PREFIX=/usr; \
+		$(MAKE) -s install-files BINARY=$$stage/slipway DESTDIR=$$stage/tarball PREFIX=/usr/local; \
+		$(GO) run -C packaging . -root ../$$stage/package -out '$(out)' -arch $$arch -version '$(VERSION)' -maintainer '$(MAINTAINER)'; \
+		find $$stage/tarball/usr/local -type f -printf '%P\n' | LC_ALL=C sort | tar -czf '$(out)'/slipway_$(VERSION:v%=%)_linux_$$arch.tar.gz \
+			--owner=0 --group=0 --numeric-owner --mtime=@$(SOURCE_DATE_EPOCH) -C $$stage/tarball/usr/local -T -; \
+	done
+	rm -rf bin/stage
+	cd '$(out)' && sha256sum slipway[-_]* > SHA256SUMS
 
 # The product with points at which the tests can kill it.
 killpoints:
@@ -23,6 +80,7 @@ test:
 lint:
 	$(GO) vet ./...
 	$(GO) vet -C test -tags e2e,full ./...
+	$(GO) vet -C packaging ./...
 	golangci-lint run ./...
 	cd test && golangci-lint run --config ../.golangci.yml ./...
 

@@ -1,0 +1,117 @@
+// Command bench races slipway against kubeadm on fresh lab hosts. It prints each figure
+// to standard error as it comes, and a Markdown table to standard output at the end.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"slipway/test/lab"
+)
+
+const (
+	slipway, kubeadm = "slipway", "kubeadm"
+	trialTimeout     = 15 * time.Minute
+)
+
+// group is the figures that one set of fresh hosts gives.
+type group struct {
+	name string
+	run  func(context.Context, *trial) error
+	// scale groups run only when named, and only with slipway.
+	scale bool
+}
+
+var (
+	groups = []group{
+		{name: "bringup", run: bringUp},
+		{name: "certs", run: certs},
+		{name: "floor", run: floor},
+		{name: "upgrade", run: upgrade},
+		{name: "workers", run: manyWorkers, scale: true},
+		{name: "nodes", run: manyNodes, scale: true},
+	}
+
+	runs    = flag.Int("runs", 5, "how often each tool runs each group")
+	only    = flag.String("only", "bringup,certs,floor,upgrade", "the groups to run; there are also workers and nodes")
+	oneTool = flag.String("tool", "", "run only slipway, or only kubeadm")
+	workers = flag.Int("workers", 20, "how many join at once in the group workers")
+	verbose = flag.Bool("v", false, "print each command's output, with the times of slipway's phases")
+)
+
+func main() {
+	var err error
+	if filepath.Base(os.Args[0]) == gaugeName {
+		err = gauge(os.Args[1:])
+	} else {
+		flag.Parse()
+		err = race()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func race() (err error) {
+	chosen, tools, err := choose()
+	if err != nil {
+		return err
+	}
+	l, err := lab.Open(context.Background(), os.Stderr)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.Close()) }()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	all, machine := figures{}, hardware()
+	for run := 1; run <= *runs; run++ {
+		for _, g := range chosen {
+			for _, tool := range tools {
+				if ctx.Err() != nil || g.scale && tool != slipway {
+					continue
+				}
+				t := &trial{lab: l, tool: tool, title: fmt.Sprintf("run %d, %s, %s", run, g.name, tool), figures: all}
+				if failure := t.perform(ctx, g.run); failure != nil {
+					fmt.Fprintf(os.Stderr, "%s failed: %v\n", t.title, failure)
+					err = errors.Join(err, errors.New(t.title+" failed"))
+				}
+			}
+		}
+		// Neither tool always goes first.
+		slices.Reverse(tools)
+	}
+	fmt.Printf("%s\n%s\n", all.table(), machine)
+	return err
+}
+
+func choose() (chosen []group, tools []string, err error) {
+	if flag.NArg() > 0 || *runs < 1 || *workers < 1 {
+		return nil, nil, errors.New("there are only flags, and their numbers are positive; see -help")
+	}
+	for name := range strings.SplitSeq(*only, ",") {
+		i := slices.IndexFunc(groups, func(g group) bool { return g.name == name })
+		if i < 0 {
+			return nil, nil, fmt.Errorf("there is no group %q; see -help", name)
+		}
+		chosen = append(chosen, groups[i])
+	}
+	switch *oneTool {
+	case "":
+		return chosen, []string{slipway, kubeadm}, nil
+	case slipway, kubeadm:
+		return chosen, []string{*oneTool}, nil
+	}
+	return nil, nil, fmt.Errorf("the tool is slipway or kubeadm, not %q", *oneTool)
+}

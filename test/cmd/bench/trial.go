@@ -1,0 +1,186 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway/test/lab"
+)
+
+const (
+	oldVersion, newVersion = "1.33.4", "1.34.3"
+	pollInterval           = 50 * time.Millisecond
+	pollTimeout            = 5 * time.Minute
+)
+
+// trial is one tool's run of one group.
+type trial struct {
+	lab         *lab.Lab
+	tool, title string
+	figures     figures
+	hosts       []*lab.Host
+}
+
+func (t *trial) perform(ctx context.Context, run func(context.Context, *trial) error) error {
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
+	defer cancel()
+	err := run(ctx, t)
+	for _, host := range t.hosts {
+		err = errors.Join(err, host.Destroy())
+	}
+	return err
+}
+
+func (t *trial) record(r row, value float64) {
+	t.figures.add(r, t.tool, value)
+	fmt.Fprintf(os.Stderr, "%s: %.3f %s: %s\n", t.title, value, r.unit, r.name)
+}
+
+// boot returns fresh hosts, with both tools and the pod network.
+func (t *trial) boot(ctx context.Context, count int, version string) ([]*lab.Host, error) {
+	for number := 1; number <= count; number++ {
+		host, err := t.lab.Boot(ctx, number, lab.WithVersion(version))
+		if err != nil {
+			return nil, err
+		}
+		t.hosts = append(t.hosts, host)
+		if err := errors.Join(host.InstallProduct(), host.InstallPodNetwork()); err != nil {
+			return nil, err
+		}
+		// Neither tool is timed while it is read from disk.
+		if _, err := host.Output(ctx, t.tool, "version"); err != nil {
+			return nil, err
+		}
+	}
+	// Pending writes would stall etcd's fsync.
+	syscall.Sync()
+	return t.hosts, nil
+}
+
+// run runs the tool, and returns its output and how many seconds it took.
+func (t *trial) run(ctx context.Context, host *lab.Host, args ...string) (printed string, seconds float64, err error) {
+	args = append([]string{t.tool}, args...)
+	if *verbose && t.tool == slipway {
+		args = append(args, "-v=1")
+	}
+	var stdout, stderr strings.Builder
+	process, err := host.Start(ctx, &lab.Command{Args: args, Stdout: &stdout, Stderr: &stderr})
+	if err != nil {
+		return "", 0, err
+	}
+	exit, err := process.Wait()
+	transcript := fmt.Sprintf("%s# %s\n%s%s", host.Name(), strings.Join(args, " "), &stdout, &stderr)
+	if err != nil || exit.Code != 0 {
+		return "", 0, errors.Join(err, fmt.Errorf("exit code %d: %s", exit.Code, transcript))
+	}
+	if *verbose {
+		fmt.Fprint(os.Stderr, transcript)
+	}
+	return stdout.String(), exit.Duration.Seconds(), nil
+}
+
+// timed runs the tool and records how long it took.
+func (t *trial) timed(ctx context.Context, r row, host *lab.Host, args ...string) error {
+	_, seconds, err := t.run(ctx, host, args...)
+	if err == nil {
+		t.record(r, seconds)
+	}
+	return err
+}
+
+func initArgs(version string, flags ...string) []string {
+	return append([]string{"init", "--kubernetes-version", "v" + version, "--pod-network-cidr", lab.PodSubnet}, flags...)
+}
+
+// adminConfig reaches the host's API from this process, with no rate limit.
+func (t *trial) adminConfig(host *lab.Host) (*rest.Config, error) {
+	kubeconfig, err := host.ReadFile(lab.AdminKubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return t.lab.Dial(ctx, network, host.APIEndpoint())
+	}
+	config.Proxy, config.QPS = http.ProxyURL(nil), -1
+	return config, nil
+}
+
+// prober returns a GET of the path as the host's admin, which has a second to succeed and is not retried.
+func (t *trial) prober(host *lab.Host, path string) (func(context.Context) error, error) {
+	config, err := t.adminConfig(host)
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout = time.Second
+	client, err := rest.HTTPClientFor(config)
+	return func(ctx context.Context) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, config.Host+path, nil)
+		if err != nil {
+			return err
+		}
+		response, err := client.Do(request)
+		if err != nil {
+			return err
+		}
+		if response.StatusCode != http.StatusOK {
+			err = errors.New(response.Status)
+		}
+		return errors.Join(err, response.Body.Close())
+	}, err
+}
+
+func poll(ctx context.Context, what string, condition func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+	defer cancel()
+	for {
+		err := condition(ctx)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("waited in vain for %s: %w", what, err)
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func awaitDNS(ctx context.Context, host *lab.Host) error {
+	return poll(ctx, "an answer from the DNS Service", func(ctx context.Context) error {
+		answer, err := host.Output(ctx, "dig", "+short", "+time=1", "+tries=1", "@10.96.0.10", "kubernetes.default.svc.cluster.local")
+		if err == nil && strings.TrimSpace(answer) != "10.96.0.1" {
+			err = fmt.Errorf("it answers %q", answer)
+		}
+		return err
+	})
+}
+
+// awaitSettled waits until the Nodes are Ready, and the add-ons run on them.
+func awaitSettled(ctx context.Context, controlPlane *lab.Host, nodes ...*lab.Host) error {
+	ready := []string{"wait", "--for=condition=Ready"}
+	for _, node := range nodes {
+		ready = append(ready, "node/"+node.Name())
+	}
+	for _, args := range [][]string{ready, {"rollout", "status", "deployment/coredns"}, {"rollout", "status", "daemonset/kube-proxy"}} {
+		if _, err := controlPlane.Output(ctx, slices.Concat([]string{"kubectl"}, args, []string{"--namespace=kube-system", "--timeout=5m"})...); err != nil {
+			return err
+		}
+	}
+	syscall.Sync()
+	return nil
+}

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -66,14 +68,28 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 	if err := kubelet.Stop(ctx, h); err != nil {
 		return err
 	}
-	if err := rollout.Retire(ctx, h, s.runtime, []release.Component{release.Etcd, release.APIServer}); err != nil {
-		h.Log.Warnf("cannot stop etcd: %v", err)
+	stopErr := rollout.Retire(ctx, h, s.runtime, []release.Component{release.Etcd, release.APIServer})
+	if stopErr != nil {
+		h.Log.Warnf("cannot stop etcd: %v", stopErr)
 	}
-	if err := h.Empty(ctx, dataDir); err != nil {
+	// An init whose checks were waived may have pointed its manifest at another etcd's directory.
+	if stopErr == nil && !h.DryRun() && isDatabaseOpen(h, dataDir) {
+		h.Log.Warnf("leaving %s: an etcd that is not this node's pod is running on it", dataDir)
+	} else if err := h.Empty(ctx, dataDir); err != nil {
 		return err
 	}
 	// A kubelet that starts again must not begin a new etcd here.
 	return h.RemoveFile(ctx, manifest.Path(release.Etcd))
+}
+
+// isDatabaseOpen looks for the lock that a running etcd holds.
+func isDatabaseOpen(h *host.Host, dataDir string) bool {
+	database, err := os.Open(h.Path(etcd.Store{Local: etcd.Local{DataDir: dataDir}}.Database()))
+	if err != nil {
+		return false
+	}
+	defer database.Close()
+	return errors.Is(unix.Flock(int(database.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
 }
 
 func (s *Reset) connectEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) (*etcd.Client, error) {

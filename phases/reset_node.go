@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway/api/release"
+	"slipway/app/checkpoint"
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
 	"slipway/app/kubelet"
@@ -18,9 +19,6 @@ import (
 	"slipway/app/pki"
 	"slipway/app/rootless"
 )
-
-// TmpDir holds what upgrades and other changes have saved.
-const TmpDir = kubeconfig.Dir + "/tmp"
 
 var (
 	kubeletKubeconfig = kubeconfig.Path(kubeconfig.Kubelet)
@@ -97,7 +95,7 @@ func (s *Reset) removeFiles(ctx context.Context, h *host.Host) error {
 		files = append(files, kubeconfig.Path(spec.File))
 	}
 	if s.Config.CleanupTmpDir {
-		dirs = append(dirs, TmpDir)
+		dirs = append(dirs, checkpoint.Root)
 	}
 	for _, file := range files {
 		if err := h.RemoveFile(ctx, file); err != nil {

@@ -80,12 +80,14 @@ func (s *setup) writeManifest(component release.Component) Step {
 }
 
 func (s *setup) writePod(ctx context.Context, h *host.Host, component release.Component, facts manifest.Facts) error {
+	node := s.node
 	if component == release.Etcd {
+		node = withRunningEtcd(h, node)
 		if err := h.MakeDir(ctx, localDataDir(s.node), 0o700); err != nil {
 			return err
 		}
 	}
-	pod, err := staticPod(ctx, h, s.node, s.patches, component, facts)
+	pod, err := staticPod(ctx, h, node, s.patches, component, facts)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,9 @@ func New(t testing.TB) *Lab {
 	t.Helper()
 	held, err := lab.Open(t.Context(), os.Stderr)
 	check(t, err)
+	since := time.Now()
 	t.Cleanup(func() {
+		t.Logf("held the lab for %s", time.Since(since).Round(time.Second))
 		if err := held.Close(); err != nil {
 			t.Errorf("take the lab down: %v", err)
 		}

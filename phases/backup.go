@@ -11,8 +11,10 @@ import (
 
 	"filippo.io/age"
 
+	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/backup"
+	"slipway/app/checkpoint"
 	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/installed"
@@ -67,6 +69,11 @@ func (s *Backup) Run(ctx context.Context, h *host.Host) error {
 			return err
 		}
 		snapshot = func(w io.Writer) error { return client.Snapshot(ctx, donor, w) }
+	} else if err := leaveEtcdOut(h, archive); err != nil {
+		return err
+	}
+	if unsettled, _ := checkpoint.Unsettled(h); unsettled != nil {
+		h.Log.Warnf("`slipway %s` did not finish on this node, so the backup holds a half-made change", unsettled.Command)
 	}
 	if err := archive.Complete(); err != nil {
 		return err
@@ -115,12 +122,29 @@ func describeEtcd(h *host.Host, archive *backup.Backup, members etcd.Members) (e
 	return donor, nil
 }
 
+// leaveEtcdOut is for an etcd that is not the cluster's to run, even if it has a manifest here:
+// restored without its data, that would start an empty one.
+func leaveEtcdOut(h *host.Host, archive *backup.Backup) error {
+	archive.Files = slices.DeleteFunc(archive.Files, func(file backup.File) bool { return file.Path == manifest.Path(release.Etcd) })
+	pod, err := manifest.Read(h, release.APIServer)
+	if err != nil {
+		return err
+	}
+	// While the API is down, a missing manifest is all that says that etcd is external.
+	stacked := api.Endpoint{Host: api.Loopback(archive.Address), Port: manifest.EtcdClientPort}.URL()
+	if len(archive.Cluster.Etcd.External.Endpoints) == 0 && manifest.Args(pod).Get("etcd-servers") == stacked {
+		return report.WithFix(fmt.Errorf("the API is down and %s is missing, so no snapshot can be taken", manifest.Path(release.Etcd)),
+			"put the manifest back, or back up another control-plane node")
+	}
+	return nil
+}
+
 // WarnAbout says what a sound backup still cannot do.
 func WarnAbout(log *report.Log, archive *backup.Backup) {
 	if archive.Etcd == nil {
 		log.Warnf("etcd is external, so the backup holds this node's files and none of the cluster's objects; back etcd up with its own tools")
 	}
 	if expired := archive.Expired(time.Now()); expired != nil {
-		log.Warnf("certificates in the backup have expired: %s", strings.Join(expired, ", "))
+		log.Warnf("certificates in the backup have expired: %s; a restore renews those whose CA is valid and has its key there", strings.Join(expired, ", "))
 	}
 }

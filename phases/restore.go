@@ -22,7 +22,6 @@ import (
 	"slipway/app/pki"
 	"slipway/app/preflight"
 	"slipway/app/report"
-	"slipway/app/unfinished"
 )
 
 // Restore rebuilds a control-plane node from its backup, as a cluster of one.
@@ -56,6 +55,7 @@ func (s *Restore) Phases() []Phase {
 		{Name: "mark-unfinished", Run: s.mark(func(*backup.Record) {})},
 		{Name: "stop", Run: s.stop},
 		{Name: "files", Run: s.placeFiles},
+		{Name: "certs", Run: s.renewExpired},
 		{Name: "etcd", Run: s.placeData},
 		{Name: "mark-placed", Run: s.mark(func(r *backup.Record) { r.Placed = true })},
 	}
@@ -158,10 +158,6 @@ func (s *Restore) recall(h *host.Host) error {
 func (s *Restore) mark(edit func(*backup.Record)) Step {
 	return func(ctx context.Context, h *host.Host) error {
 		edit(&s.record)
-		// That marker would let an init replace what is restored.
-		if err := unfinished.Remove(ctx, h); err != nil {
-			return err
-		}
 		return s.record.Write(ctx, h)
 	}
 }

@@ -17,7 +17,6 @@ import (
 	"slipway/app/cri"
 	"slipway/app/host"
 	"slipway/app/kubelet"
-	"slipway/app/manifest"
 	"slipway/app/rollout"
 	"slipway/app/wait"
 )
@@ -37,7 +36,7 @@ func (s *setup) stopControlPlane(ctx context.Context, h *host.Host) error {
 	if err := kubelet.Stop(ctx, h); err != nil {
 		return err
 	}
-	return rollout.Retire(ctx, h, runtime, manifest.All)
+	return rollout.Retire(ctx, h, runtime, components(s.node))
 }
 
 // awaitHeartbeat waits until the kubelet has written to the API. The Node's status proves nothing: it is the backup's.

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/backup"
+	"slipway/app/credential"
 	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
@@ -49,7 +51,7 @@ func (s *Restore) stop(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	var paths []string
-	for _, component := range manifest.All {
+	for _, component := range components(s.node) {
 		paths = append(paths, manifest.Path(component))
 	}
 	return s.moveAside(ctx, h, paths...)
@@ -61,6 +63,16 @@ func (s *Restore) placeFiles(ctx context.Context, h *host.Host) error {
 	foreign := append(pki.Dir(s.node.Cluster.CertificatesDir).Files(), kubeconfig.Path(kubeconfig.BootstrapKubelet))
 	for _, spec := range kubeconfig.Specs {
 		foreign = append(foreign, kubeconfig.Path(spec.File))
+	}
+	// What other commands have noted, such as an upgrade to roll back, is about the node that is being replaced.
+	names, err := h.List(kubelet.Dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if path := filepath.Join(kubelet.Dir, name); strings.HasPrefix(name, "slipway-") && filepath.Ext(name) == ".json" && path != backup.RecordPath {
+			foreign = append(foreign, path)
+		}
 	}
 	foreign = slices.DeleteFunc(foreign, func(path string) bool { return s.archive.File(path) != nil })
 	if err := s.adaptKubelet(); err != nil {
@@ -84,6 +96,23 @@ func (s *Restore) placeFiles(ctx context.Context, h *host.Host) error {
 		}
 	}
 	return nil
+}
+
+// renewExpired mends a backup that is older than its certificates' remaining life.
+func (s *Restore) renewExpired(ctx context.Context, h *host.Host) error {
+	if s.archive.Expired(time.Now()) == nil {
+		return nil
+	}
+	renew := &Renew{Node: s.node, Within: time.Hour}
+	files, err := renew.renewals(h.Quietly(), credential.ControlPlane(&s.node.Cluster))
+	if err != nil {
+		return err
+	}
+	kubeletFiles, err := renew.reviveKubelet(h.Quietly())
+	if err != nil {
+		return err
+	}
+	return writeFiles(ctx, h, slices.Concat(files, kubeletFiles))
 }
 
 // adaptKubelet keeps the Node's name on a machine with another host name.

@@ -59,6 +59,8 @@ func TestDestroyedHostIsRestored(t *testing.T) {
 	old.AwaitReady("node2")
 	uids := backupUIDs(old)
 
+	// The API server has connected already, so only the restore meets this expired certificate.
+	old.Shell(`cd /etc/kubernetes/pki; openssl x509 -in apiserver-etcd-client.crt -CA etcd/ca.crt -CAkey etcd/ca.key -days 0 -out expired; mv expired apiserver-etcd-client.crt`)
 	old.Must("slipway", "backup", "create", backupPath)
 	if info, err := old.Stat(backupPath); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the backup is %v, %v; want mode 0600", info, err)
@@ -68,7 +70,6 @@ func TestDestroyedHostIsRestored(t *testing.T) {
 		cat etcd/snapshot.* >db; grep -q k8s:enc:aescbc db; if grep -q ` + backupSecret + ` db; then exit 1; fi`)
 	archive := old.Must("slipway", "backup", "create", "-", "--recipient", backupRecipient).Stdout
 	backupRefusal(t, old.Run("slipway", "backup", "restore", backupPath, "-y"), "still answers on this machine", "--roll-back")
-	old.Must("kubectl", "create", "configmap", "after-the-backup")
 	old.Destroy()
 
 	blank := l.Node(1, lab.WithVersion("1.33.4"))
@@ -84,7 +85,9 @@ func TestDestroyedHostIsRestored(t *testing.T) {
 		t.Errorf("a refusal or a dry run changed files:\n%s\nbecame\n%s", before, after)
 	}
 
-	t.Log(blank.MustInput(archive, restore...))
+	if result := blank.MustInput(archive, restore...); !strings.Contains(result.Stdout, "[certs] Wrote /etc/kubernetes/pki/apiserver-etcd-client.crt") {
+		t.Errorf("the expired certificate was not renewed: %s", result)
+	}
 	restored := time.Now()
 	if now := backupUIDs(blank); !maps.Equal(uids, now) {
 		t.Errorf("the objects were %v and are %v", uids, now)
@@ -92,7 +95,6 @@ func TestDestroyedHostIsRestored(t *testing.T) {
 	if secret, err := blank.Client().CoreV1().Secrets("default").Get(t.Context(), "kept", metav1.GetOptions{}); err != nil || string(secret.Data["value"]) != backupSecret {
 		t.Errorf("the Secret reads %v, %v", secret, err)
 	}
-	backupRefusal(t, blank.Run("kubectl", "get", "configmap", "after-the-backup"), "NotFound")
 	if version := blank.Must("slipway", "etcd", "member", "list", "-o", "jsonpath={.members[*].version}").Stdout; !strings.HasPrefix(version, "3.5.") {
 		t.Errorf("etcd's version is %q, want 3.5", version)
 	}

@@ -1,0 +1,94 @@
+//go:build e2e && full
+
+package e2e
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway/test/labtest"
+)
+
+// backupGauge runs a command and prints, in kB, its peak resident set and the largest anonymous part of it that was seen.
+const backupGauge = `"$@" >&2 & pid=$! peak=0 anon=0
+while status=$(grep -s -e VmHWM -e RssAnon /proc/$pid/status); do
+	read -r -d '' _ peak _ _ now _ <<<"$status" || true
+	anon=$((now > anon ? now : anon))
+	sleep 0.02
+done
+wait $pid && echo $peak $anon`
+
+// Etcd's library maps the whole database, so only the anonymous memory of a restore can be flat.
+func TestBackupMemoryStaysFlat(t *testing.T) {
+	const allowance = 32 << 10
+	l := labtest.New(t)
+	node := l.Node(1)
+	node.Init("slipway", "--skip-phases", "addon")
+	type usage struct{ peak, anon int }
+	first := map[string]usage{}
+	for _, values := range []int{100, 900} {
+		backupFill(t, l, node, values)
+		for _, command := range []string{"create -y", "verify", "restore -y --roll-back"} {
+			result := node.Must(append([]string{"bash", "-c", backupGauge, "gauge", "slipway", "backup"}, append(strings.Fields(command), backupPath)...)...)
+			var now usage
+			if _, err := fmt.Sscan(result.Stdout, &now.peak, &now.anon); err != nil || now.anon == 0 {
+				t.Fatalf("no measurement: %s", result)
+			}
+			info, err := node.Stat(backupPath)
+			if err != nil || info.Size() < int64(values)*1e6 {
+				t.Fatalf("the backup is too small: %v, %v", info, err)
+			}
+			t.Logf("%d MB, %s: peak RSS %d MiB, anonymous %d MiB, %.1f s", info.Size()/1e6, command, now.peak>>10, now.anon>>10, result.Duration.Seconds())
+			small, known := first[command]
+			if !known {
+				first[command] = now
+			} else if now.anon > small.anon+allowance || !strings.HasPrefix(command, "restore") && now.peak > small.peak+allowance {
+				t.Errorf("%s took %+v kB for the small database and %+v kB for the large one", command, small, now)
+			}
+		}
+	}
+}
+
+// backupFill puts keys with values of 1 MB, which gzip cannot shrink, beside the API server's.
+// It frames etcd's Put by hand, which spares this module a gRPC client.
+func backupFill(t *testing.T, l *labtest.Lab, node *labtest.Host, count int) {
+	t.Helper()
+	const dir = "/etc/kubernetes/pki/etcd/"
+	pair, err := tls.X509KeyPair([]byte(node.ReadFile(dir+"healthcheck-client.crt")), []byte(node.ReadFile(dir+"healthcheck-client.key")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	trusted := x509.NewCertPool()
+	trusted.AppendCertsFromPEM([]byte(node.ReadFile(dir + "ca.crt")))
+	client := &http.Client{Timeout: time.Minute, Transport: &http.Transport{
+		DialContext: l.Dial, ForceAttemptHTTP2: true, TLSClientConfig: &tls.Config{RootCAs: trusted, Certificates: []tls.Certificate{pair}},
+	}}
+	defer client.CloseIdleConnections()
+	value := make([]byte, 1e6)
+	_, _ = rand.Read(value)
+	for range count {
+		var message []byte
+		for i, field := range [][]byte{[]byte("/fill/" + rand.Text()), value} {
+			message = append(binary.AppendUvarint(append(message, byte(i+1)<<3|2), uint64(len(field))), field...)
+		}
+		frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
+		response, err := client.Post("https://"+node.IP().String()+":2379/etcdserverpb.KV/Put", "application/grpc", bytes.NewReader(frame))
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = io.Copy(io.Discard, response.Body)
+		if err := errors.Join(err, response.Body.Close()); err != nil || response.Trailer.Get("Grpc-Status") != "0" {
+			t.Fatalf("etcd refuses a value: %v %v %v", err, response.Header, response.Trailer)
+		}
+	}
+}

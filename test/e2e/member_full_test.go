@@ -69,7 +69,7 @@ func TestRecoveryOfASurvivorThatDoesNotAnswer(t *testing.T) {
 	first, second := l.Node(1, lab.WithVersion("1.33.4")), l.Node(2, lab.WithVersion("1.33.4"))
 	l.InitHA("slipway", []*labtest.Host{first, second}).JoinControlPlane("slipway", second)
 	first.Must("kubectl", "--server", "https://"+first.APIEndpoint(), "create", "configmap", "last-write")
-	second.Destroy()
+	second.PowerOff()
 	first.PowerOff()
 	first.PowerOn()
 
@@ -79,6 +79,16 @@ func TestRecoveryOfASurvivorThatDoesNotAnswer(t *testing.T) {
 	t.Log(first.Must("slipway", "etcd", "recover", "-y"))
 	memberExpect(t, first, "node1=true")
 	first.Must("kubectl", "--server", "https://"+first.APIEndpoint(), "get", "configmap", "last-write")
+
+	// The way back in docs/etcd.md.
+	first.Shell(`mkdir /root/stopped
+		mv /etc/kubernetes/manifests/*.yaml /root/stopped/
+		flock /var/lib/etcd/member/snap/db true
+		mv /var/lib/etcd/member /var/lib/etcd/member.recovered
+		mv /var/lib/etcd/member.before-* /var/lib/etcd/member
+		mv /root/stopped/*.yaml /etc/kubernetes/manifests/`)
+	second.PowerOn()
+	memberExpect(t, first, "node1=true node2=true")
 }
 
 func memberJoin(existing, joining *labtest.Host) {

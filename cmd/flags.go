@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -85,8 +86,14 @@ func (s *settings) endpointFlags(path string, target func(*api.Config) *api.APIE
 }
 
 func (s *settings) certDirFlag() {
-	s.text("cert-dir", api.DefaultCertificatesDir, "The directory of keys and certificates", inCluster("certificatesDir"),
-		func(c *api.Config) *string { return &c.Cluster.CertificatesDir })
+	dir := s.flags.String("cert-dir", api.DefaultCertificatesDir, "The directory of keys and certificates")
+	s.bind("cert-dir", inCluster("certificatesDir"), func(c *api.Config) (err error) {
+		if *dir != "" {
+			// The path also goes into manifests, where a relative one means nothing.
+			c.Cluster.CertificatesDir, err = filepath.Abs(strings.TrimSpace(*dir))
+		}
+		return err
+	})
 }
 
 // imageFlags decide which images a cluster runs.

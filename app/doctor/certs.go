@@ -38,7 +38,7 @@ func (e *exam) checkCertificates(context.Context) []Finding {
 	var expiries []time.Time
 	for _, spec := range pki.Specs {
 		path := dir.Cert(spec.File)
-		renew := "run `slipway certs renew " + pki.Name(spec.File) + "`, " + restartPods
+		renew := "run `slipway certs renew " + pki.Name(spec.File) + " --restart`"
 		remake := "move it and its key away, run `slipway init phase certs " + pki.Name(spec.File) + " --config FILE`, " + restartPods
 		if spec.Issuer == "" {
 			renew, remake = "rotate this authority by hand; no command renews one", "restore it and its key from another control-plane node or a backup"
@@ -58,7 +58,7 @@ func (e *exam) checkCertificates(context.Context) []Finding {
 		}
 		if missing := (pki.Identity{SANs: e.namesOf(spec.File)}).MissingFrom(chain[0]); len(missing) > 0 {
 			findings = append(findings, found(Problem, "%s is not valid for %s", path, strings.Join(missing, ", ")).
-				fix("add that to its SANs in the config, %s", remake))
+				fix("add that to its SANs in the config, and run `slipway reconfigure --config FILE`; or, with the API down, %s", remake))
 		}
 	}
 	if expiries == nil {
@@ -161,7 +161,7 @@ func (e *exam) checkKubeconfigs(context.Context) []Finding {
 
 func (e *exam) checkKubeconfig(path string) []Finding {
 	name := filepath.Base(path)
-	renew := "run `slipway certs renew " + name + "`, then restart or copy it to whatever uses it"
+	renew := "run `slipway certs renew " + name + " --restart`, and replace any copies of the file"
 	remake := "move it away and run `slipway init phase kubeconfig " + strings.TrimSuffix(name, ".conf") + " --config FILE`"
 	if path == e.kubelet.kubeconfig() {
 		if !e.Exists(path) && e.Exists(kubeconfig.Path(kubeconfig.BootstrapKubelet)) {

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"strings"
@@ -51,12 +52,12 @@ func judgeEtcd(members etcd.Members, quota int64) []Finding {
 	voters := members.Voters()
 	if !members.HasQuorum() {
 		findings = append(findings, found(Problem, "etcd has no quorum: it needs %d of its %d voting members", members.Quorum(), len(voters)).
-			fix("bring back the members that do not answer; if they are lost for good, restore a snapshot"))
+			fix("bring back the members that do not answer; if they are lost for good, run `slipway etcd recover`"))
 	}
 	// Every member reports the alarms of all.
 	alarms := map[string]bool{}
 	for _, member := range members {
-		remove := "remove it with `etcdctl member remove " + strconv.FormatUint(member.ID, 16) + "`"
+		remove := "remove it with `slipway etcd member remove " + cmp.Or(member.Name, strconv.FormatUint(member.ID, 16)) + "`"
 		switch {
 		case member.Learner:
 			findings = append(findings, found(Warning, "the member %s is a learner, so its join has not finished and no other can begin", member.Label()).

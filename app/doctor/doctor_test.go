@@ -14,6 +14,7 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
+	"slipway/app/checkpoint"
 	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
@@ -145,4 +146,13 @@ func TestAYoungNodeIsSaidToBeYoung(t *testing.T) {
 	node.Status.Conditions, node.Spec.Taints = nil, []corev1.Taint{{Key: uninitializedTaint}}
 	expect(t, judgeNode(node, 4*time.Second), "problem Node a registered only 4s ago and is waiting for an external cloud provider")
 	expect(t, judgeNode(node, time.Hour), "problem Node a is waiting")
+}
+
+func TestAChangeThatWasCutShort(t *testing.T) {
+	ctx, h := t.Context(), newHost(t, map[string]string{"/var/lib/kubelet/config.yaml": "{}"})
+	change := checkpoint.Checkpoint{Command: "upgrade node"}
+	must(t, change.Save(ctx, h, "upgrade", nil, nil))
+	expect(t, newExam(ctx, h, "").checkSetup(ctx), "problem `slipway upgrade node` began*has not finished")
+	must(t, change.Mark(ctx, h, checkpoint.Done))
+	expect(t, newExam(ctx, h, "").checkSetup(ctx))
 }

@@ -110,6 +110,10 @@ func (e *exam) checkCgroupDriver(context.Context) []Finding {
 		return []Finding{found(Unknown, "the kubelet's config cannot be read")}
 	}
 	if problem, fix := preflight.CgroupDriverMismatch(info, e.kubelet.cgroupDriver()); problem != "" {
+		if e.kubelet.args.Has("cgroup-driver") {
+			return []Finding{found(Problem, "%s", problem).
+				fix("remove --cgroup-driver, which overrides the kubelet's config, from /etc/default/kubelet, %s or the unit; then restart the kubelet", kubelet.FlagsFile)}
+		}
 		return []Finding{found(Problem, "%s", problem).fix("%s; the kubelet reads %s when it restarts", fix, e.kubelet.args.Get("config"))}
 	}
 	return orOK(nil, "the kubelet and the runtime both use %s", info.CgroupDriver)

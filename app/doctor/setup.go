@@ -2,7 +2,9 @@ package doctor
 
 import (
 	"context"
+	"time"
 
+	"slipway/app/checkpoint"
 	"slipway/app/unfinished"
 )
 
@@ -17,6 +19,19 @@ func (e *exam) checkSetup(context.Context) []Finding {
 			fix("mend any problem below, then run `slipway %s` again; no reset is needed", marker.Command)}
 	case !e.isNode():
 		return []Finding{found(Problem, "this machine is not a node").fix("run `slipway init` or `slipway join`")}
+	}
+	return e.checkChange()
+}
+
+// checkChange finds an upgrade or a reconfiguration that was cut short.
+func (e *exam) checkChange() []Finding {
+	change, err := checkpoint.Unsettled(e.Host)
+	switch {
+	case err != nil:
+		return []Finding{found(Unknown, "%v", err)}
+	case change != nil:
+		return []Finding{found(Problem, "`slipway %s` began at %s and has not finished", change.Command, change.Created.Format(time.RFC3339)).
+			fix("unless it is still running, run it again; the node's previous files are in %s", change.Dir)}
 	}
 	return nil
 }

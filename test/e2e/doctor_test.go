@@ -50,13 +50,15 @@ func awaitDoctor(t *testing.T, host *labtest.Host, patterns ...string) {
 	t.Helper()
 	labtest.Eventually(t, time.Minute, fmt.Sprintf("doctor on %s to find %q", host.Name(), patterns), func() error {
 		problems := doctorProblems(t, host)
-		unfound := func(pattern string) bool { return !slices.ContainsFunc(problems, regexp.MustCompile(pattern).MatchString) }
+		unfound := func(pattern string) bool {
+			return !slices.ContainsFunc(problems, regexp.MustCompile(pattern).MatchString)
+		}
 		if slices.ContainsFunc(patterns, unfound) || len(patterns) == 0 && len(problems) > 0 {
 			return fmt.Errorf("it found:\n%s", strings.Join(problems, "\n"))
 		}
+		t.Logf("%s:\n%s", host.Name(), strings.Join(problems, "\n"))
 		return nil
 	})
-	t.Log(host.Run("slipway", "doctor"))
 }
 
 // The control plane is kubeadm's, and the worker slipway's.
@@ -85,23 +87,24 @@ func TestDoctor(t *testing.T) {
 		t.Errorf("doctor changed files:\n%s\nbecame\n%s", before, after)
 	}
 
+	worker.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--cgroup-driver=cgroupfs\n")
+	awaitDoctor(t, worker, "cgroup-driver: .*remove --cgroup-driver")
+	worker.Must("systemctl", "stop", "containerd")
+	awaitDoctor(t, worker, "runtime: .*containerd is stopped")
+	worker.Destroy()
+
 	controlPlane.Shell(`cd /etc/kubernetes/manifests
 sed -i 's/- kube-scheduler$/&\n    - --bogus/' kube-scheduler.yaml
-cp etcd.yaml etcd.yaml.bak
+cp kube-controller-manager.yaml copy.yaml.bak
 echo 'spec: [' >broken.yaml
 cd ../pki
 openssl req -new -key front-proxy-client.key -subj /CN=front-proxy-client |
   openssl x509 -req -CA front-proxy-ca.crt -CAkey front-proxy-ca.key -set_serial 2 -days -1 -out expired
 mv expired front-proxy-client.crt
 : >../admin.conf`)
-	awaitDoctor(t, controlPlane, "kube-scheduler: .*unknown flag: --bogus", "manifests: .*etcd.yaml.bak", "manifests: .*broken.yaml",
+	awaitDoctor(t, controlPlane, "kube-scheduler: .*unknown flag: --bogus", "manifests: .*copy.yaml.bak", "manifests: .*broken.yaml",
 		"certificates: .*front-proxy-client.crt expired", "kubeconfigs: .*admin.conf.*empty")
 
 	controlPlane.Shell("ip address del 10.77.0.1/24 dev eth0; ip address add 10.77.0.9/24 dev eth0")
 	awaitDoctor(t, controlPlane, "address: etcd listens on 10.77.0.1", "node: the API .*cannot be reached")
-
-	worker.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--cgroup-driver=cgroupfs\n")
-	awaitDoctor(t, worker, "cgroup-driver: ", "node: the API .*cannot be reached")
-	worker.Must("systemctl", "stop", "containerd")
-	awaitDoctor(t, worker, "runtime: .*containerd is stopped")
 }

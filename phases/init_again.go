@@ -47,27 +47,38 @@ func (s *Init) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 	if s.difference, err = s.fileDifference(ctx, h); err != nil || s.difference != nil {
 		return false, err
 	}
-	if err := s.awaitControlPlane(ctx, h); err != nil {
-		return false, fmt.Errorf("this node is set up as the config says, but is not healthy: %w", err)
-	}
-	client, err := s.reader(ctx, h)
-	if err != nil {
-		return false, fmt.Errorf("this node is set up as the config says, but its cluster does not answer: %w", err)
-	}
-	if client == nil {
-		h.Log.Warnf("no kubeconfig of this node may read the cluster's stored config, so only files were compared")
-	} else {
-		if s.difference = s.storedDifference(ctx, h, client); s.difference != nil {
-			return false, nil
+	if s.Includes("wait-control-plane") {
+		if err := s.awaitControlPlane(ctx, h); err != nil {
+			return false, fmt.Errorf("this node is set up as the config says, but is not healthy: %w", err)
 		}
-		s.recallToken(ctx, h, client)
-		s.warnOfOtherProxy(ctx, h, client)
+	}
+	if s.Includes("upload-config/kubeadm") || s.Includes("bootstrap-token") {
+		if err := s.consultCluster(ctx, h); err != nil || s.difference != nil {
+			return false, err
+		}
 	}
 	h.Log.Infof("This node is set up as the config says; nothing was changed")
 	if s.Includes("show-join-command") && h.Exists(s.adminPath()) {
 		return true, s.showJoinCommand(ctx, h)
 	}
 	return true, nil
+}
+
+// consultCluster compares the stored config, and looks up the token.
+func (s *Init) consultCluster(ctx context.Context, h *host.Host) error {
+	client, err := s.reader(ctx, h)
+	switch {
+	case err != nil:
+		return fmt.Errorf("this node is set up as the config says, but its cluster does not answer: %w", err)
+	case client == nil:
+		h.Log.Warnf("no kubeconfig of this node may read the cluster's stored config, so only files were compared")
+		return nil
+	}
+	if s.difference = s.storedDifference(ctx, h, client); s.difference == nil {
+		s.recallToken(ctx, h, client)
+		s.warnOfOtherProxy(ctx, h, client)
+	}
+	return nil
 }
 
 // fileDifference rehearses the phases that write files.

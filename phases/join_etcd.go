@@ -11,6 +11,7 @@ import (
 	"slipway/app/etcd"
 	"slipway/app/health"
 	"slipway/app/host"
+	"slipway/app/kubelet"
 	"slipway/app/manifest"
 	"slipway/app/pki"
 	"slipway/app/report"
@@ -133,6 +134,11 @@ func (s *Join) addMember(ctx context.Context, h *host.Host, client *etcd.Client,
 	if err := s.writePod(ctx, h, release.Etcd, facts); err != nil {
 		return err
 	}
+	if s.resuming() {
+		if err := s.startKubelet(ctx, h); err != nil {
+			return err
+		}
+	}
 	own, _ := members.ByPeerURL(local.PeerURL)
 	return s.watching(ctx, h, onlyEtcd, func(ctx context.Context) error {
 		if err := client.Promote(ctx, h, own, local.Name); err != nil || h.DryRun() {
@@ -155,7 +161,7 @@ func (s *Join) clearFormerLearner(ctx context.Context, h *host.Host, local etcd.
 		return err
 	}
 	defer runtime.Close()
-	if err := errors.Join(h.RemoveFile(ctx, manifest.Path(release.Etcd)), rollout.Retire(ctx, h, runtime, onlyEtcd)); err != nil {
+	if err := errors.Join(kubelet.Stop(ctx, h), h.RemoveFile(ctx, manifest.Path(release.Etcd)), rollout.Retire(ctx, h, runtime, onlyEtcd)); err != nil {
 		return err
 	}
 	return h.Rename(ctx, local.DataDir+"/member", local.DataDir+"/.member-"+time.Now().UTC().Format(stampLayout))

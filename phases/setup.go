@@ -111,6 +111,10 @@ func (s *setup) writeKubeletFiles(ctx context.Context, h *host.Host) error {
 // startKubelet also replaces the components of an earlier attempt whose files have been corrected since.
 func (s *setup) startKubelet(ctx context.Context, h *host.Host, credentials ...string) error {
 	if s.resuming() {
+		// Until it has reached an API server, a kubelet never drops the old version of a static pod.
+		for _, component := range manifest.Present(h) {
+			credentials = append(credentials, manifest.Path(component))
+		}
 		runtime, err := cri.Dial(h, s.node.Registration.CRISocket)
 		if err != nil {
 			return err

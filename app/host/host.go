@@ -103,11 +103,11 @@ func (h *Host) Apply(ctx context.Context, change Change, do func() error) error 
 			h.Log.Print(change.Diff)
 		}
 	} else {
-		killPoint()
+		killPoint("before", change)
 		if err := do(); err != nil {
 			return fmt.Errorf("cannot %s %s: %w", change.Verb, change.Target, err)
 		}
-		killPoint()
+		killPoint("after", change)
 		h.Log.Infof("%s %s", pastTense[change.Verb], change.Target)
 	}
 	h.mutex.Lock()

@@ -3,4 +3,4 @@
 package host
 
 // killPoint does nothing in a release build.
-func killPoint() {}
+func killPoint(string, Change) {}

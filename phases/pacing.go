@@ -1,0 +1,73 @@
+package phases
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/cri"
+	"slipway/app/health"
+	"slipway/app/host"
+	"slipway/app/kubelet"
+	"slipway/app/wait"
+)
+
+// This file holds the steps that keep one component from sitting out a long timer for another.
+
+const (
+	proxyPatience = 20 * time.Second
+	serviceDial   = 100 * time.Millisecond
+)
+
+// awaitServiceAddress holds CoreDNS back, on a node where it could start at once, until kube-proxy
+// has programmed the API's Service. A connection that begins before then hangs for 30 seconds.
+func (s *Init) awaitServiceAddress(ctx context.Context, h *host.Host) error {
+	node := s.node
+	if h.DryRun() || !s.Whole() || node.Cluster.DNS.Disabled || node.Cluster.Proxy.Disabled ||
+		node.Registration.KubeletExtraArgs.Has("cloud-provider") || !hasPodNetwork(ctx, h, node) {
+		return nil
+	}
+	address := net.JoinHostPort(node.Cluster.Networking.APIServiceIP().String(), "443")
+	err := wait.For(ctx, h.Log, "kube-proxy", proxyPatience, func(ctx context.Context) error {
+		conn, err := (&net.Dialer{Timeout: serviceDial}).DialContext(ctx, "tcp", address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	if errors.Is(err, wait.ErrTimeout) {
+		h.Log.Warnf("kube-proxy does not serve %s yet, so CoreDNS may be slow to start", address)
+		return nil
+	}
+	return err
+}
+
+func hasPodNetwork(ctx context.Context, h *host.Host, node *api.Node) bool {
+	runtime, err := cri.Dial(h, node.Registration.CRISocket)
+	if err != nil {
+		return false
+	}
+	defer runtime.Close()
+	info, err := runtime.Info(ctx)
+	return err == nil && info.NetworkProblem == ""
+}
+
+// hurryBootstrap restarts a kubelet that has been asking its own API server for a certificate since
+// before that was up, and by now pauses for longer between attempts than a restart takes.
+func (s *Join) hurryBootstrap(ctx context.Context, h *host.Host) error {
+	if !s.usesLocalAPI() || !s.Whole() || h.Exists(kubelet.ClientCert) {
+		return nil
+	}
+	if !h.DryRun() {
+		err := s.watching(ctx, h, components(s.node), func(ctx context.Context) error {
+			return health.Await(ctx, h.Quietly(), []release.Component{release.APIServer}, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
+		})
+		if service, _ := h.Service(ctx, kubelet.ServiceName); err != nil || !service.Running || h.Exists(kubelet.ClientCert) {
+			return err
+		}
+	}
+	return h.ControlService(ctx, host.Restart, kubelet.ServiceName)
+}

@@ -60,7 +60,7 @@ func (s *Restore) Phases() []Phase {
 		{Name: "mark-placed", Run: s.mark(func(r *backup.Record) { r.Placed = true })},
 	}
 	if s.record.Placed {
-		placing = nil
+		placing = []Phase{{Name: "preflight", Run: s.recheck}}
 	}
 	return append(placing, []Phase{
 		{Name: "start", Run: s.start},
@@ -192,6 +192,14 @@ func (s *Restore) preflight(ctx context.Context, h *host.Host) error {
 		}
 	}
 	return preflight.Images(ctx, h, s.node.Registration.CRISocket, images, corev1.PullIfNotPresent, false, s.IgnorePreflightErrors)
+}
+
+// recheck is for an old cluster that came back after a kill. Once etcd has started here, what answers may be a node that has rejoined.
+func (s *Restore) recheck(ctx context.Context, h *host.Host) error {
+	if h.Exists(manifest.Path(release.Etcd)) {
+		return nil
+	}
+	return s.checkOldClusterGone(ctx, h)
 }
 
 // checkOldClusterGone cannot be waived, except for this machine's own control plane.

@@ -66,6 +66,9 @@ func (c *Client) dial(endpoints ...string) (*clientv3.Client, error) {
 		Endpoints: endpoints,
 		TLS:       c.tls,
 		Logger:    zap.NewNop(),
+		// A snapshot has no deadline, so this is what ends one whose member has vanished.
+		DialKeepAliveTime:    20 * time.Second,
+		DialKeepAliveTimeout: time.Minute,
 		// wait.For does the retrying, and keeps the last error.
 		MaxUnaryRetries: 1,
 		DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{

@@ -89,7 +89,7 @@ func backupKillAt(t *testing.T, h *labtest.Host, moment string, command ...strin
 			break
 		}
 	}
-	t.Logf("killed at %q: %s", moment, process.Kill())
+	t.Logf("killed at %q with exit code %d", moment, process.Kill().Code)
 }
 
 // memberExpect waits for the members' names, each with whether it is healthy.

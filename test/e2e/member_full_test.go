@@ -73,6 +73,9 @@ func TestRecoveryOfASurvivorThatDoesNotAnswer(t *testing.T) {
 	first.PowerOff()
 	first.PowerOn()
 
+	if rehearsed := first.Must("slipway", "etcd", "recover", "--dry-run"); !strings.Contains(rehearsed.Stdout, "Would move /var/lib/etcd/member ") {
+		t.Errorf("a dry run: %s", rehearsed)
+	}
 	for _, moment := range []string{"[stop] Moved", "[etcd] Moved"} {
 		backupKillAt(t, first, moment, "slipway", "etcd", "recover", "-y")
 	}

@@ -65,6 +65,7 @@ func initSettings(s *settings) *settings {
 	s.registrationFlags()
 	s.imageFlags()
 	s.certDirFlag()
+	s.extraArgsFlags()
 	s.dryRunFlag("dryRun", func(c *api.Config) *bool { return &c.Init.DryRun })
 	s.skipFlag("skipPhases", func(c *api.Config) *[]string { return &c.Init.SkipPhases })
 	s.patchesFlag("patches", func(c *api.Config) *api.Patches { return &c.Init.Patches })

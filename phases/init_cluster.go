@@ -73,20 +73,27 @@ func (s *Init) bootstrapToken(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	var group errgroup.Group
-	group.Go(func() error { return s.ensureTokens(ctx, h, client) })
+	var first api.BootstrapToken
+	group.Go(func() (err error) {
+		first, err = s.ensureTokens(ctx, h, client)
+		return err
+	})
 	group.Go(func() error { return client.Ensure(ctx, h, cluster.NodeRules()...) })
 	if err := group.Wait(); err != nil {
 		return err
 	}
 	// Nodes that are waiting begin to join as soon as this is signed.
-	return publishInfo(ctx, h, client, s.adminPath())
+	if err := publishInfo(ctx, h, client, s.adminPath()); err != nil {
+		return err
+	}
+	return token.SignInfo(ctx, h, client, first)
 }
 
-// ensureTokens keeps a token that an earlier attempt made, with its expiry.
-func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.Client) error {
+// ensureTokens keeps a token that an earlier attempt made, with its expiry. It returns the first.
+func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.Client) (first api.BootstrapToken, err error) {
 	live, err := token.List(ctx, h, client)
 	if err != nil {
-		return err
+		return first, err
 	}
 	for i, wanted := range s.tokens() {
 		value, isLive := token.FindLive(live, wanted)
@@ -94,16 +101,16 @@ func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.C
 			wanted.Token = value
 			live = slices.DeleteFunc(live, func(other api.BootstrapToken) bool { return other.Token == value })
 		} else if wanted.Token, err = token.Put(ctx, h, client, wanted); err != nil {
-			return err
+			return first, err
 		}
 		if i == 0 {
-			s.invitation.Token = wanted.Token.Reveal()
+			first, s.invitation.Token = wanted, wanted.Token.Reveal()
 		}
 		if !s.HideToken {
 			h.Log.Print("[bootstrap-token] Using token: " + wanted.Token.Reveal())
 		}
 	}
-	return nil
+	return first, nil
 }
 
 func (s *Init) coreDNS(ctx context.Context, h *host.Host) error {
@@ -111,13 +118,16 @@ func (s *Init) coreDNS(ctx context.Context, h *host.Host) error {
 		objects, err := addon.DNSObjects(h, s.node, s.patches, addon.LiveDNS{})
 		return errors.Join(err, s.printObjects(objects))
 	}
+	if err := s.awaitServiceAddress(ctx, h); err != nil {
+		return err
+	}
 	return s.calling(func(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
 		return installDNS(ctx, h, client, node, s.patches)
 	})(ctx, h)
 }
 
 func (s *Init) kubeProxy(ctx context.Context, h *host.Host) error {
-	if s.node.Cluster.Proxy.Disabled {
+	if s.node.Cluster.Proxy.Disabled && s.Manifests == nil {
 		return nil
 	}
 	configMap, err := addon.ProxyConfigMap(s.node)

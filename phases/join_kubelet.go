@@ -97,6 +97,9 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	if s.registered {
 		return nil
 	}
+	if err := s.hurryBootstrap(ctx, h); err != nil {
+		return err
+	}
 	client := s.client
 	if !h.DryRun() {
 		err := s.watching(ctx, h, s.watchedForBootstrap(), func(ctx context.Context) (err error) {

@@ -12,18 +12,29 @@ import (
 )
 
 func TestMixedClusterMadeByKubeadm(t *testing.T) {
-	runMixedCluster(t, "kubeadm", "slipway", "1.34.3", 1)
+	mixedCluster{maker: "kubeadm", guest: "slipway", deaths: 1}.run(t)
 }
 
-// runMixedCluster has one tool make a cluster and the other join it. Each reads keys that the other
-// uploaded, and resets nodes that the other joined. The first few control-plane hosts die in turn.
-func runMixedCluster(t *testing.T, maker, guest, version string, deaths int) {
+// mixedCluster is made by one tool and joined by the other. Each reads keys that the other
+// uploaded, and resets nodes that the other joined.
+type mixedCluster struct {
+	maker, guest string
+	hosts        []lab.Option
+	initFlags    []string
+	// deaths is how many control-plane hosts lose their power, one after the other.
+	deaths int
+	// whole makes further checks while all nodes are there.
+	whole func(worker *labtest.Host)
+}
+
+func (m mixedCluster) run(t *testing.T) {
+	maker, guest := m.maker, m.guest
 	l := labtest.New(t)
-	node := func(number int) *labtest.Host { return l.Node(number, lab.WithVersion(version)) }
+	node := func(number int) *labtest.Host { return l.Node(number, m.hosts...) }
 	controlPlanes, worker := []*labtest.Host{node(1), node(2), node(3)}, node(4)
 	first, second, third := controlPlanes[0], controlPlanes[1], controlPlanes[2]
 
-	cluster := l.InitHA(maker, controlPlanes)
+	cluster := l.InitHA(maker, controlPlanes, m.initFlags...)
 	writer := first.StartWriter()
 	joining := worker.Start(cluster.WorkerCommand(guest)...)
 	cluster.JoinControlPlane(guest, second)
@@ -36,7 +47,11 @@ func runMixedCluster(t *testing.T, maker, guest, version string, deaths int) {
 	first.AwaitReady("node1", "node2", "node3", "node4")
 	wantSuccess(t, first.Run("kubectl", "get", "nodes", "-l", "node-role.kubernetes.io/control-plane", "-o", "name"), "^node/node1\nnode/node2\nnode/node3\n$")
 
-	for _, victim := range controlPlanes[:deaths] {
+	if m.whole != nil {
+		m.whole(worker)
+	}
+
+	for _, victim := range controlPlanes[:m.deaths] {
 		for _, host := range controlPlanes {
 			awaitLocalAPI(t, host)
 		}

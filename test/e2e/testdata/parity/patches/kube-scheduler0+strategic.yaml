@@ -1,0 +1,1 @@
+metadata: {labels: {order: first, kept: "1"}}

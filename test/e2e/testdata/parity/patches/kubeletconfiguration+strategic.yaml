@@ -1,0 +1,1 @@
+podPidsLimit: 4096

@@ -1,0 +1,1 @@
+- {op: add, path: /serializeImagePulls, value: false}

@@ -14,7 +14,6 @@ import (
 	"pgregory.net/rapid"
 
 	"slipway/app/host"
-	"slipway/app/unfinished"
 	"slipway/cmd"
 )
 
@@ -75,9 +74,7 @@ func TestASecondRunChangesNothing(t *testing.T) {
 		m.init(t, config, "--skip-phases "+onlinePhases)
 		before := m.files(t)
 		for _, args := range []string{"--skip-phases " + onlinePhases, "phase " + rapid.SampledFrom(offlinePhases).Draw(t, "phase")} {
-			// No kubelet has run here, so init still counts as a first one, and sets and clears its marker.
-			changes := slices.DeleteFunc(m.init(t, config, args), func(c host.Change) bool { return c.Target == unfinished.Path })
-			if len(changes) > 0 || !maps.Equal(before, m.files(t)) {
+			if changes := m.init(t, config, args); len(changes) > 0 || !maps.Equal(before, m.files(t)) {
 				t.Fatalf("init %s changed files, and listed %v", args, changes)
 			}
 		}
@@ -87,7 +84,7 @@ func TestASecondRunChangesNothing(t *testing.T) {
 // check tries a property on the same few configs each time. -rapid.seed and -rapid.checks choose others.
 func check(t *testing.T, property func(*rapid.T, func() machine)) {
 	t.Setenv("PATH", "")
-	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "12", "rapid.nofailfile": "true"}
+	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "12", "rapid.nofailfile": "true", "rapid.shrinktime": "5s"}
 	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
 	for name, value := range defaults {
 		if err := flag.Set(name, value); err != nil {

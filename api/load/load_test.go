@@ -300,9 +300,9 @@ func FuzzBytes(f *testing.F) {
 		if fatal, _ := problems.Split(api.Strict); fatal != nil {
 			t.Fatalf("%v in\n%s", fatal, migrated)
 		}
-		Normalize(cfg)
+		_ = Normalize(cfg)
 		once, _ := Marshal(cfg)
-		Normalize(cfg)
+		_ = Normalize(cfg)
 		if twice, _ := Marshal(cfg); string(once) != string(twice) {
 			t.Errorf("normalising changed\n%s\ninto\n%s", once, twice)
 		}

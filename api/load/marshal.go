@@ -21,8 +21,8 @@ func Marshal(cfg *api.Config) ([]byte, error) {
 		api.JoinKind:    marshalled(cfg.Join),
 		api.ResetKind:   marshalled(cfg.Reset),
 		api.UpgradeKind: marshalled(cfg.Upgrade),
-		api.KubeletKind: func() ([]byte, error) { return cfg.Kubelet, nil },
-		api.ProxyKind:   func() ([]byte, error) { return cfg.Proxy, nil },
+		api.KubeletKind: verbatim(cfg.Kubelet),
+		api.ProxyKind:   verbatim(cfg.Proxy),
 	}
 	var documents [][]byte
 	for _, kind := range api.Kinds {
@@ -36,6 +36,10 @@ func Marshal(cfg *api.Config) ([]byte, error) {
 		}
 	}
 	return bytes.Join(documents, []byte("---\n")), nil
+}
+
+func verbatim(data []byte) func() ([]byte, error) {
+	return func() ([]byte, error) { return data, nil }
 }
 
 func marshalled[T any](document *T) func() ([]byte, error) {

@@ -37,7 +37,7 @@ func expect(t *testing.T, machine validate.Machine, text, want string) {
 	if problems != nil {
 		t.Fatalf("%s: %v", text, problems)
 	}
-	load.Normalize(cfg)
+	_ = load.Normalize(cfg)
 	cfg.Default()
 	var lines []string
 	for _, problem := range validate.Config(cfg, machine) {

@@ -65,8 +65,7 @@ func exitsIn(journal []entry) []exit {
 func (w *watcher) lookAtKubelet(ctx context.Context) *Problem {
 	service, err := w.service(ctx, string(release.Kubelet))
 	if err != nil || !service.Exists {
-		// It may be run in some other way.
-		return nil
+		return nil //nolint:nilerr // It may be run in some other way.
 	}
 	// Service.Started is derived from two clocks, so it jitters.
 	restarted := !w.kubeletStart.IsZero() && service.Started.Sub(w.kubeletStart) > 100*time.Millisecond

@@ -45,7 +45,7 @@ func manifestOf(component release.Component) string {
 func (w *watcher) lookAtPod(ctx context.Context, component release.Component) *Problem {
 	runs, err := w.containers(ctx, component)
 	if err != nil {
-		return nil
+		return nil //nolint:nilerr // A runtime that does not answer is a problem of its own.
 	}
 	// What came before the manifest says nothing about it.
 	written := w.modTime(manifestOf(component))

@@ -83,6 +83,8 @@ func withRunningEtcd(h *host.Host, node *api.Node) *api.Node {
 	}
 	kept, local := *node, *node.Cluster.Etcd.Local
 	local.ImageTag, kept.Cluster.Etcd.Local = manifest.Tag(now), &local
+	// A spelling of the probes is no reason to restart it.
+	kept.Release.NamedProbePorts = len(manifest.Container(now).Ports) > 0
 	return &kept
 }
 

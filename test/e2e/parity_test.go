@@ -52,7 +52,7 @@ const renderScript = `
 	done
 	# kubeadm 1.31 refuses --print-manifest beside --config, and later ones mix progress into it.
 	[[ $(readlink /usr/local/bin/kubeadm) = */1.31.* ]] || for addon in coredns kube-proxy; do
-		$TOOL init phase addon $addon --config $CONFIG --print-manifest | sed 's/^\[patches\].*/---/' >>/srv/printed/addons.yaml
+		$TOOL init phase addon $addon --config $CONFIG --print-manifest | sed -E '/^\[patches\]/d; s/^---(.)/---\n\1/' >>/srv/printed/addons.yaml
 	done
 	$TOOL config images list --config $CONFIG >/srv/printed/images
 	if [ -e /etc/kubernetes/pki/ca.key ]; then

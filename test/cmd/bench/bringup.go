@@ -11,45 +11,34 @@ import (
 )
 
 var (
-	floorRow        = row{name: "The floor: files in place, from the kubelet's start to `/readyz`", unit: inSeconds}
-	initRow         = row{name: "`init`", unit: inSeconds}
-	initJoinRow     = row{name: "`init`, then a worker join", unit: inSeconds}
-	dnsRow          = row{name: "`init` and a worker join, until the DNS Service answers", unit: inSeconds}
-	controlPlaneRow = row{name: "Control-plane join", unit: inSeconds}
-	settledRow      = row{name: "Worker join on a settled cluster", unit: inSeconds}
-	certsRow        = row{name: "`init phase certs all`", unit: inSeconds}
-	certsMemoryRow  = row{name: "Peak memory of `init phase certs all`", unit: inMiB}
-	rerunRow        = row{name: "`init` again, against kubeadm's `init phase certs all`", unit: inSeconds, against: &certsRow}
+	floorRow         = row{name: "The floor: files in place, from the kubelet's start to `/readyz`", unit: inSeconds}
+	initRow          = row{name: "`init`", unit: inSeconds}
+	initJoinRow      = row{name: "`init`, then a worker join", unit: inSeconds}
+	networkedInitRow = row{name: "`init` with a pod network present", unit: inSeconds}
+	dnsRow           = row{name: "`init` and a worker join, until the DNS Service answers", unit: inSeconds}
+	controlPlaneRow  = row{name: "Control-plane join", unit: inSeconds}
+	settledRow       = row{name: "Worker join on a settled cluster", unit: inSeconds}
+	certsRow         = row{name: "`init phase certs all`", unit: inSeconds}
+	certsMemoryRow   = row{name: "Peak memory of `init phase certs all`", unit: inMiB}
+	rerunRow         = row{name: "`init` again, against kubeadm's `init phase certs all`", unit: inSeconds, against: &certsRow}
 )
 
+// bringUp installs the pod network after init and the first join, as most operators do.
 func bringUp(ctx context.Context, t *trial) error {
-	hosts, err := t.boot(ctx, 4, newVersion)
+	hosts, err := t.bootBare(ctx, 4, newVersion)
 	if err != nil {
 		return err
 	}
 	first, early, late, second := hosts[0], hosts[1], hosts[2], hosts[3]
 	create := initArgs(newVersion, "--control-plane-endpoint", first.APIEndpoint())
-
 	started := time.Now()
-	printed, seconds, err := t.run(ctx, first, create...)
+	join, err := t.initAndJoin(ctx, initRow, first, early, create)
 	if err != nil {
-		return err
-	}
-	t.record(initRow, seconds)
-	join, err := lab.JoinArgs(printed)
-	if err != nil {
-		return err
-	}
-	if _, _, err := t.run(ctx, early, join...); err != nil {
 		return err
 	}
 	t.record(initJoinRow, time.Since(started).Seconds())
-	if err := awaitDNS(ctx, early); err != nil {
-		return err
-	}
-	t.record(dnsRow, time.Since(started).Seconds())
 
-	if err := awaitSettled(ctx, first, first, early); err != nil {
+	if err := errors.Join(installPodNetwork(hosts), awaitNodes(ctx, first, first, early)); err != nil {
 		return err
 	}
 	if t.tool == slipway {
@@ -65,10 +54,40 @@ func bringUp(ctx context.Context, t *trial) error {
 	if _, _, err := t.run(ctx, first, "init", "phase", "upload-certs", "--upload-certs", "--certificate-key", key); err != nil {
 		return err
 	}
-	if err := awaitSettled(ctx, first, late); err != nil {
+	if err := awaitNodes(ctx, first, late); err != nil {
 		return err
 	}
 	return t.timed(ctx, controlPlaneRow, second, append(join, "--control-plane", "--certificate-key", key)...)
+}
+
+// dns has the pod network from the start.
+func dns(ctx context.Context, t *trial) error {
+	hosts, err := t.boot(ctx, 2, newVersion)
+	if err != nil {
+		return err
+	}
+	started := time.Now()
+	if _, err := t.initAndJoin(ctx, networkedInitRow, hosts[0], hosts[1], initArgs(newVersion)); err != nil {
+		return err
+	}
+	if err := awaitDNS(ctx, hosts[1]); err != nil {
+		return err
+	}
+	t.record(dnsRow, time.Since(started).Seconds())
+	return nil
+}
+
+// initAndJoin records init's time in the row, and returns the arguments with which the worker has joined.
+func (t *trial) initAndJoin(ctx context.Context, r row, first, worker *lab.Host, create []string) (join []string, err error) {
+	printed, seconds, err := t.run(ctx, first, create...)
+	if err != nil {
+		return nil, err
+	}
+	t.record(r, seconds)
+	if join, err = lab.JoinArgs(printed); err == nil {
+		_, _, err = t.run(ctx, worker, join...)
+	}
+	return join, err
 }
 
 func certs(ctx context.Context, t *trial) error {

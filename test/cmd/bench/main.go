@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -29,11 +30,13 @@ type group struct {
 	run  func(context.Context, *trial) error
 	// scale groups run only when named, and only with slipway.
 	scale bool
+	runs  int
 }
 
 var (
 	groups = []group{
 		{name: "bringup", run: bringUp},
+		{name: "dns", run: dns},
 		{name: "certs", run: certs},
 		{name: "floor", run: floor},
 		{name: "upgrade", run: upgrade},
@@ -42,7 +45,7 @@ var (
 	}
 
 	runs    = flag.Int("runs", 5, "how often each tool runs each group")
-	only    = flag.String("only", "bringup,certs,floor,upgrade", "the groups to run; there are also workers and nodes")
+	only    = flag.String("only", "bringup,dns,certs,floor,upgrade", "the groups to run, each as NAME or NAME:RUNS; there are also workers and nodes")
 	oneTool = flag.String("tool", "", "run only slipway, or only kubeadm")
 	workers = flag.Int("workers", 20, "how many join at once in the group workers")
 	verbose = flag.Bool("v", false, "print each command's output, with the times of slipway's phases")
@@ -76,10 +79,10 @@ func race() (err error) {
 	defer stop()
 
 	all, machine := figures{}, hardware()
-	for run := 1; run <= *runs; run++ {
+	for run := 1; slices.ContainsFunc(chosen, func(g group) bool { return run <= g.runs }); run++ {
 		for _, g := range chosen {
 			for _, tool := range tools {
-				if ctx.Err() != nil || g.scale && tool != slipway {
+				if ctx.Err() != nil || run > g.runs || g.scale && tool != slipway {
 					continue
 				}
 				t := &trial{lab: l, tool: tool, title: fmt.Sprintf("run %d, %s, %s", run, g.name, tool), figures: all}
@@ -100,12 +103,19 @@ func choose() (chosen []group, tools []string, err error) {
 	if flag.NArg() > 0 || *runs < 1 || *workers < 1 {
 		return nil, nil, errors.New("there are only flags, and their numbers are positive; see -help")
 	}
-	for name := range strings.SplitSeq(*only, ",") {
+	for item := range strings.SplitSeq(*only, ",") {
+		name, count, counted := strings.Cut(item, ":")
 		i := slices.IndexFunc(groups, func(g group) bool { return g.name == name })
 		if i < 0 {
 			return nil, nil, fmt.Errorf("there is no group %q; see -help", name)
 		}
-		chosen = append(chosen, groups[i])
+		g := groups[i]
+		if g.runs = *runs; counted {
+			if g.runs, err = strconv.Atoi(count); err != nil || g.runs < 1 {
+				return nil, nil, fmt.Errorf("in %q, the number of runs is not a positive number", item)
+			}
+		}
+		chosen = append(chosen, g)
 	}
 	switch *oneTool {
 	case "":

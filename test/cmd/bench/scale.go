@@ -76,7 +76,7 @@ func manyWorkers(ctx context.Context, t *trial) error {
 		return err
 	}
 	join, err := lab.JoinArgs(printed)
-	if err := errors.Join(err, awaitSettled(ctx, hosts[0], hosts[0])); err != nil {
+	if err := errors.Join(err, awaitNodes(ctx, hosts[0], hosts[0])); err != nil {
 		return err
 	}
 	started := time.Now()
@@ -91,7 +91,7 @@ func manyWorkers(ctx context.Context, t *trial) error {
 		return err
 	}
 	t.record(joinedRow, time.Since(started).Seconds())
-	if err := awaitSettled(ctx, hosts[0], hosts...); err != nil {
+	if err := awaitNodes(ctx, hosts[0], hosts...); err != nil {
 		return err
 	}
 	t.record(readyRow, time.Since(started).Seconds())

@@ -49,13 +49,26 @@ func (t *trial) record(r row, value float64) {
 
 // boot returns fresh hosts, with both tools and the pod network.
 func (t *trial) boot(ctx context.Context, count int, version string) ([]*lab.Host, error) {
+	hosts, err := t.bootBare(ctx, count, version)
+	return hosts, errors.Join(err, installPodNetwork(hosts))
+}
+
+func installPodNetwork(hosts []*lab.Host) (err error) {
+	for _, host := range hosts {
+		err = errors.Join(err, host.InstallPodNetwork())
+	}
+	return err
+}
+
+// bootBare leaves out the pod network.
+func (t *trial) bootBare(ctx context.Context, count int, version string) ([]*lab.Host, error) {
 	for number := 1; number <= count; number++ {
 		host, err := t.lab.Boot(ctx, number, lab.WithVersion(version))
 		if err != nil {
 			return nil, err
 		}
 		t.hosts = append(t.hosts, host)
-		if err := errors.Join(host.InstallProduct(), host.InstallPodNetwork()); err != nil {
+		if err := host.InstallProduct(); err != nil {
 			return nil, err
 		}
 		// Neither tool is timed while it is read from disk.
@@ -170,17 +183,20 @@ func awaitDNS(ctx context.Context, host *lab.Host) error {
 	})
 }
 
-// awaitSettled waits until the Nodes are Ready, and the add-ons run on them.
-func awaitSettled(ctx context.Context, controlPlane *lab.Host, nodes ...*lab.Host) error {
+// awaitNodes waits until the Nodes are Ready, and run kube-proxy.
+func awaitNodes(ctx context.Context, controlPlane *lab.Host, nodes ...*lab.Host) error {
 	ready := []string{"wait", "--for=condition=Ready"}
 	for _, node := range nodes {
 		ready = append(ready, "node/"+node.Name())
 	}
-	for _, args := range [][]string{ready, {"rollout", "status", "deployment/coredns"}, {"rollout", "status", "daemonset/kube-proxy"}} {
-		if _, err := controlPlane.Output(ctx, slices.Concat([]string{"kubectl"}, args, []string{"--namespace=kube-system", "--timeout=5m"})...); err != nil {
-			return err
-		}
+	if err := kubectlWait(ctx, controlPlane, ready...); err != nil {
+		return err
 	}
+	return kubectlWait(ctx, controlPlane, "rollout", "status", "daemonset/kube-proxy")
+}
+
+func kubectlWait(ctx context.Context, controlPlane *lab.Host, args ...string) error {
+	_, err := controlPlane.Output(ctx, slices.Concat([]string{"kubectl"}, args, []string{"--namespace=kube-system", "--timeout=5m"})...)
 	syscall.Sync()
-	return nil
+	return err
 }

@@ -24,7 +24,7 @@ func upgrade(ctx context.Context, t *trial) error {
 	if _, _, err := t.run(ctx, host, initArgs(oldVersion)...); err != nil {
 		return err
 	}
-	if err := errors.Join(host.SetVersion(newVersion, kubeadm), awaitSettled(ctx, host, host)); err != nil {
+	if err := errors.Join(host.SetVersion(newVersion, kubeadm), awaitNodes(ctx, host, host), kubectlWait(ctx, host, "rollout", "status", "deployment/coredns")); err != nil {
 		return err
 	}
 	// Unlike a health endpoint, this needs etcd and authorisation, as a client does.

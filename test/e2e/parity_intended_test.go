@@ -28,6 +28,7 @@ var intendedDifferences = []struct{ path, kubeadm, slipway, reason string }{
 	{`ipv6: .*(--cluster-cidr|clusterCIDR)`, `"fd00:10:244:0::/56"`, `"fd00:10:244::/56"`, "a range has one spelling"},
 	{`addons.yaml Service kube-dns .metadata.resourceVersion`, `"0"`, absentValue, "the server sets it"},
 	{`addons.yaml ConfigMap kube-proxy .*component-config.hash`, absentValue, `"sha256:.*"`, "what is printed is what would be installed"},
+	{`addons.yaml DaemonSet kube-proxy .*.env (order|NO_PROXY|https_proxy)`, `absent|NODE_NAME `, `.*`, "what is printed is what would be installed"},
 	{`printed: .*ClusterConfiguration .kubernetesVersion`, `"1.3\d.0"`, `"1.3\d.[34]"`, "the default is the installed kubelet's version"},
 	{`^1.3[12].* printed: .*plan.etcdUpgrade`, absentValue, `true`, "every version has all fields"},
 	{`ClusterRoleBinding /kubeadm:apiserver-kubelet-client`, absentValue, `.*`, "later patches need it"},

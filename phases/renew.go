@@ -17,6 +17,9 @@ import (
 	"slipway/app/rollout"
 )
 
+// restartDueFor is how long after a renewal a stopped kubelet is taken for the work of a killed run.
+const restartDueFor = 3 * 24 * time.Hour
+
 // Renew issues a control-plane node's certificates again. It needs no API.
 type Renew struct {
 	Node *api.Node
@@ -53,13 +56,16 @@ func (s *Renew) Run(ctx context.Context, h *host.Host) error {
 		}
 		return nil
 	}
-	triggers := []string{}
+	restart := rollout.Rollout{Node: s.Node, RestartKubelet: kubeletFiles != nil, Timeout: s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration}
+	recent := kubeletFiles != nil
 	for _, c := range chosen {
-		triggers = append(triggers, c.Path)
+		restart.Triggers, recent = append(restart.Triggers, c.Path), recent || time.Since(h.ModTime(c.Path)) < restartDueFor
 	}
-	return rollout.Rollout{
-		Node: s.Node, Triggers: triggers, RestartKubelet: kubeletFiles != nil, Timeout: s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration,
-	}.Apply(ctx, h)
+	// With nothing to do, a timer must not start a kubelet that somebody has stopped.
+	if affected, err := restart.Affected(ctx, h); err != nil || len(affected) == 0 && !recent {
+		return err
+	}
+	return restart.Apply(ctx, h)
 }
 
 // renewals reads and signs everything before anything is written.

@@ -3,6 +3,7 @@ package phases
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"slipway/api/release"
 	"slipway/app/host"
@@ -26,7 +27,7 @@ func (s *setup) vacancy(more ...preflight.Check) []preflight.Check {
 	if view, err := s.node.Kubelet.AsKubelet(); err == nil && view.Port != 0 {
 		port = view.Port
 	}
-	checks := append(more, preflight.PortFree("", port))
+	checks := append(slices.Clone(more), preflight.PortFree("", port))
 	for _, component := range components(s.node) {
 		checks = append(checks, preflight.FileAvailable(manifest.Path(component)))
 		for _, listener := range manifest.Ports(manifest.Render(s.node, component, manifest.Facts{})) {

@@ -122,7 +122,7 @@ func (d *tokenDiscovery) askWhyUnsigned(ctx context.Context, verified *http.Clie
 	if d.firstRejected.IsZero() {
 		d.firstRejected = time.Now()
 	}
-	rejected := report.WithFix(fmt.Errorf("the token %s is unknown to the cluster, or has expired", d.token.ID()), newCommand)
+	rejected := report.WithFix(fmt.Errorf("the token %s is unknown to the cluster, or has expired, or its secret is wrong", d.token.ID()), newCommand)
 	if time.Since(d.firstRejected) > rejectionPatience {
 		return wait.Fatal(rejected)
 	}

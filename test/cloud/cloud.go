@@ -3,6 +3,7 @@ package cloud
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 	nodecontroller "k8s.io/cloud-provider/controllers/node"
 	"k8s.io/component-base/metrics/prometheus/controllers"
+	"k8s.io/klog/v2"
 )
 
 // Cloud knows the instances that it was told of, by Node name.
@@ -25,6 +27,8 @@ type Cloud struct {
 
 // Start runs the controller until ctx ends. It initializes no Node until Set names it.
 func Start(ctx context.Context, client kubernetes.Interface) (*Cloud, error) {
+	// The controller would log each attempt at a Node that the cloud does not know yet.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	cloud := &Cloud{instances: map[string]cloudprovider.InstanceMetadata{}}
 	// The resync retries a Node sooner than the controller's own back-off would.
 	factory := informers.NewSharedInformerFactory(client, time.Second)

@@ -16,7 +16,7 @@ import (
 
 var endpoints = map[string]string{
 	"LB-Prod.example.com:6443": "lb-prod.example.com:6443",
-	" api.example.com. ":       "api.example.com",
+	" api.example.com. ":       "api.example.com", //nolint:gocritic // The stray space is the case.
 	"192.0.2.1:443":            "192.0.2.1:443",
 	"[2001:DB8:0::1]":          "2001:db8::1",
 	"[2001:db8::1]:6443":       "[2001:db8::1]:6443",
@@ -162,7 +162,7 @@ func TestProblemsTakeTheNearestOrigin(t *testing.T) {
 
 func TestNearest(t *testing.T) {
 	names := []string{"podSubnet", "serviceSubnet", "dnsDomain", "name"}
-	for word, want := range map[string]string{"podSubent": "podSubnet", "servicesubnets": "serviceSubnet", "nmae": "name", "etcd": "", "": ""} {
+	for word, want := range map[string]string{"podSubent": "podSubnet", "servicesubnets": "serviceSubnet", "nxme": "name", "etcd": "", "": ""} {
 		if got := Nearest(word, names); got != want {
 			t.Errorf("Nearest(%q) = %q, want %q", word, got, want)
 		}

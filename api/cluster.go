@@ -46,7 +46,7 @@ type Component struct {
 }
 
 // APIServer is a Component with further names for its serving certificate.
-type APIServer struct {
+type APIServer struct { //nolint:revive // The name is the component's.
 	Component `json:",inline"`
 	CertSANs  []string `json:"certSANs,omitempty"`
 }

@@ -84,7 +84,7 @@ type NodeRegistration struct {
 }
 
 // APIEndpoint is where one node's API server listens.
-type APIEndpoint struct {
+type APIEndpoint struct { //nolint:revive // The name is kubeadm's, and Endpoint is another type.
 	AdvertiseAddress string `json:"advertiseAddress,omitempty"`
 	BindPort         int32  `json:"bindPort,omitempty"`
 }

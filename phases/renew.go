@@ -109,11 +109,15 @@ func (s *Renew) renewal(h *host.Host, c credential.Credential, cert *x509.Certif
 	case time.Now().After(ca.Bundle[0].NotAfter):
 		return nil, report.WithFix(fmt.Errorf("the CA %s expired on %s, so nothing that it signs is valid", ca.File, ca.Bundle[0].NotAfter.Format(time.DateOnly)),
 			"replace the CA's certificate first; see docs/certificates.md")
-	case s.OtherCA && c.KeyPath == "" && ca.Issued([]*x509.Certificate{cert}) != nil:
+	case s.OtherCA && c.KeyPath == "" && !issuedBy(ca, cert):
 		h.Log.Warnf("keeping %s, which is from another CA than the one in %s", c.Path, s.Node.Cluster.CertificatesDir)
 		return nil, nil
 	}
 	return c.Renewed(h, credential.Renewal{CA: ca, Validity: s.Node.Cluster.CertificateValidityPeriod.Duration, NewKey: s.Node.Cluster.KeyAlgorithm()})
+}
+
+func issuedBy(ca *pki.Authority, cert *x509.Certificate) bool {
+	return ca.Issued([]*x509.Certificate{cert}) == nil
 }
 
 // reviveKubelet renews the kubelet's certificate once it has expired, and the kubelet no longer can.

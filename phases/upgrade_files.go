@@ -2,7 +2,6 @@ package phases
 
 import (
 	"context"
-	"crypto/x509"
 	"slices"
 	"strings"
 	"time"
@@ -75,7 +74,7 @@ func (s *Upgrade) renewals(h *host.Host) (files []host.File, err error) {
 			return nil, err
 		}
 		// Whatever is absent, or is not a certificate from this CA, is somebody else's to look after.
-		if cert, _ := each.Read(h); cert == nil || ca.Issued([]*x509.Certificate{cert}) != nil {
+		if cert, _ := each.Read(h); cert == nil || !issuedBy(ca, cert) {
 			continue
 		}
 		renewed, err := each.Renewed(h, credential.Renewal{CA: ca, Validity: s.node.Cluster.CertificateValidityPeriod.Duration})

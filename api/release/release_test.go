@@ -20,7 +20,7 @@ func TestTagsFollowThePatch(t *testing.T) {
 		"v1.31.13":     {"3.5.15-0", "v1.11.3", "3.10"},
 		"v1.33.4":      {"3.5.21-0", "v1.12.0", "3.10"},
 		"v1.34.1":      {"3.6.4-0", "v1.12.1", "3.10.1"},
-		" v1.34.2+x\n": {"3.6.5-0", "v1.12.1", "3.10.1"},
+		" v1.34.2+x\n": {"3.6.5-0", "v1.12.1", "3.10.1"}, //nolint:gocritic // The stray space is the case.
 	} {
 		if got := parse(t, text); got.Tags != want || got.Untested() {
 			t.Errorf("%s: got %v, want %v", text, got.Tags, want)

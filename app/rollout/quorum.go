@@ -54,7 +54,7 @@ func (t *etcdTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (er
 		return err
 	}
 	// A member that does not answer adds nothing to the quorum, so its restart takes nothing away.
-	if look(ctx) != nil || len(t.members.Voters()) == 1 {
+	if answers := look(ctx) == nil; !answers || len(t.members.Voters()) == 1 {
 		return context.Cause(ctx)
 	}
 	if t.noQuorum = !t.members.HasQuorum(); t.noQuorum {

@@ -27,12 +27,12 @@ type Step struct {
 // Plan lists the steps from what is running to target's version. etcdTag is "" for an etcd that stays as it is.
 func Plan(running Versions, target *api.Node, description, etcdTag string) Available {
 	plan := Available{Description: description, Target: target.Release}
-	add := func(component release.Component, byNode map[string]string, next func(current string) string) {
+	add := func(component release.Component, byNode map[string]string, next string) {
 		for _, node := range slices.Sorted(maps.Keys(byNode)) {
-			plan.Components = append(plan.Components, Step{Name: string(component), Current: byNode[node], New: next(byNode[node]), Node: node})
+			plan.Components = append(plan.Components, Step{Name: string(component), Current: byNode[node], New: next, Node: node})
 		}
 	}
-	toTarget := func(string) string { return target.Release.String() }
+	toTarget := target.Release.String()
 	add(release.Kubelet, running.Kubelets, toTarget)
 	for _, component := range []release.Component{release.APIServer, release.ControllerManager, release.Scheduler} {
 		add(component, running.Pods[component], toTarget)
@@ -41,10 +41,10 @@ func Plan(running Versions, target *api.Node, description, etcdTag string) Avail
 		add(release.Proxy, map[string]string{"": running.Proxy}, toTarget)
 	}
 	if running.DNS != "" && !target.Cluster.DNS.Disabled {
-		add("CoreDNS", map[string]string{"": running.DNS}, func(string) string { return api.ImageTag(target.CoreDNSImage()) })
+		add("CoreDNS", map[string]string{"": running.DNS}, api.ImageTag(target.CoreDNSImage()))
 	}
 	if etcdTag != "" {
-		add(release.Etcd, running.Pods[release.Etcd], func(string) string { return etcdTag })
+		add(release.Etcd, running.Pods[release.Etcd], etcdTag)
 	}
 	return plan
 }

@@ -3,6 +3,7 @@ package phases
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -26,8 +27,13 @@ import (
 	"slipway/app/wait"
 )
 
-// leavePatience outlasts an election, and the time for which etcd refuses changes after one.
-const leavePatience = 20 * time.Second
+const (
+	// leavePatience outlasts an election, and the time for which etcd refuses changes after one.
+	leavePatience = 20 * time.Second
+	leaveAttempt  = 4 * time.Second
+)
+
+var errStillNeeded = errors.New("etcd has not let this node's member go, and would lose its quorum if it stopped")
 
 // etcdDataDir returns the directory of the etcd that init or join made here, or "". The default
 // directory is never assumed: somebody else's etcd may live there.
@@ -58,7 +64,7 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 	}
 	if pod, err := manifest.Read(h, release.Etcd); err == nil {
 		if err := s.leaveEtcd(ctx, h, pod); err != nil {
-			if ctx.Err() != nil {
+			if ctx.Err() != nil || errors.Is(err, errStillNeeded) {
 				return err
 			}
 			h.Log.Warnf("cannot take this node's member out of etcd: %v; if the cluster lives on, run `slipway etcd member remove %s` on another control-plane node",
@@ -117,15 +123,28 @@ func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) er
 		patience = leavePatience
 	}
 	// Each attempt looks anew, because other nodes may be leaving at the same time.
-	client = client.Within(patience)
+	client = client.Within(min(patience, leaveAttempt))
 	deadline := time.Now().Add(patience)
-	return wait.For(ctx, h.Log, "etcd to let this member go", s.Config.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
+	err = wait.For(ctx, h.Log, "etcd to let this member go", s.Config.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
 		err := leaveOnce(ctx, h, client, etcd.LocalOf(pod))
 		if time.Now().After(deadline) {
 			return wait.Fatal(err)
 		}
 		return err
 	})
+	if err != nil && ctx.Err() == nil && holdsQuorum(ctx, h, client, etcd.LocalOf(pod)) {
+		return report.WithFix(fmt.Errorf("%w: %w", errStillNeeded, err),
+			"run reset again; to give up the whole cluster, first stop etcd on the other control-plane nodes")
+	}
+	return err
+}
+
+// holdsQuorum reports whether the cluster would survive the member's removal, but not its mere stop.
+func holdsQuorum(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) bool {
+	members, _ := client.Examine(ctx, h)
+	own, isMember := members.ByPeerURL(local.PeerURL)
+	others := members.Without(own.ID)
+	return isMember && members.HasQuorum() && others.HasQuorum() && len(others.Voters().Healthy()) < members.Quorum()
 }
 
 func leaveOnce(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
@@ -139,8 +158,9 @@ func leaveOnce(ctx context.Context, h *host.Host, client *etcd.Client, local etc
 	case !members.HasQuorum() || !members.Without(own.ID).HasQuorum():
 		return errors.New("too few of the other members are healthy")
 	}
+	// The heir may be leaving too, and an election does the same job.
 	if err := client.HandOver(ctx, h, members, own); err != nil {
-		return err
+		h.Log.Debugf("%v", err)
 	}
 	return client.Remove(ctx, h, members, own)
 }

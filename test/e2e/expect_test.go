@@ -38,7 +38,11 @@ func wantSuccess(t *testing.T, result labtest.Result, patterns ...string) {
 		t.Error(result)
 		return
 	}
-	wantText(t, "the output of "+result.Command, result.Stdout, patterns...)
+	for _, pattern := range patterns {
+		if !regexp.MustCompile(pattern).MatchString(result.Stdout) {
+			t.Errorf("want %q on standard output: %s", pattern, result)
+		}
+	}
 }
 
 // wantRefusal requires exit code 1, and every pattern on standard error.

@@ -60,7 +60,10 @@ func TestDestroyedHostIsRestored(t *testing.T) {
 	uids := backupUIDs(old)
 
 	// The API server has connected already, so only the restore meets this expired certificate.
-	old.Shell(`cd /etc/kubernetes/pki; openssl x509 -in apiserver-etcd-client.crt -CA etcd/ca.crt -CAkey etcd/ca.key -days 0 -out expired; mv expired apiserver-etcd-client.crt`)
+	old.Shell(`cd /etc/kubernetes/pki
+		openssl req -new -key apiserver-etcd-client.key -subj /CN=kube-apiserver-etcd-client -addext extendedKeyUsage=clientAuth |
+			openssl x509 -req -CA etcd/ca.crt -CAkey etcd/ca.key -days 0 -copy_extensions copy -out expired
+		mv expired apiserver-etcd-client.crt`)
 	old.Must("slipway", "backup", "create", backupPath)
 	if info, err := old.Stat(backupPath); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the backup is %v, %v; want mode 0600", info, err)

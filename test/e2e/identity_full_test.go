@@ -56,15 +56,15 @@ func TestExternalCloudProvider(t *testing.T) {
 	first.Must("slipway", "upgrade", "apply", "v1.34.3", "--yes")
 	for _, worker := range []*labtest.Host{approved, issued} {
 		worker.Must("slipway", "upgrade", "node")
+		// Only the workers get the new kubelet: on the control plane it would replace the static pods at a time of its own.
+		installKubelet(worker, "1.34.3")
 	}
-	for _, host := range []*labtest.Host{first, approved, issued} {
-		host.SetVersion("1.34.3")
-		host.Must("systemctl", "restart", "kubelet")
-	}
-	for _, name := range []string{"node1", "worker-b"} {
+	for _, name := range []string{"node2", "worker-b"} {
 		labtest.Eventually(t, identityPatience, "the new kubelet of "+name, func() error {
 			return identityMatch(identityNode(t, first, name).Status.NodeInfo.KubeletVersion, `v1\.34\.3`)
 		})
+	}
+	for _, name := range []string{"node1", "worker-b"} {
 		if node := identityNode(t, first, name); !identityTainted(node, identityCloudTaint) || identityHasIP(node) || identityTainted(node, identityRoleTaint) {
 			t.Errorf("want %s uninitialized, with no IP and without the taint that was removed: %v, %v", name, node.Spec.Taints, node.Status.Addresses)
 		}

@@ -23,7 +23,8 @@ func TestExternalCloudProvider(t *testing.T) {
 	l := labtest.New(t)
 	old := lab.WithVersion("1.33.4")
 	first, approved, issued := l.Node(1, old), l.Node(2, old), l.Node(3, old)
-	first.WriteFile("/root/cluster.yaml", identityConfig)
+	// A kubelet learns of new addresses when it next reports its status, by default up to five minutes later.
+	first.WriteFile("/root/cluster.yaml", identityConfig+"nodeStatusUpdateFrequency: 2s\nnodeStatusReportFrequency: 2s\n")
 	cluster := first.Init("slipway", "--config", "/root/cluster.yaml", "--cloud-provider", "external")
 	identitySays(t, cluster.Printed, waiting)
 	checkAlwaysTainted(t, first, "node1")

@@ -49,11 +49,8 @@ func (c *change) recover(ctx context.Context, h *host.Host, timeouts api.Timeout
 	}
 	c.node.Timeouts = timeouts
 	if c.saved.State == checkpoint.Applying {
-		err := c.rollout(nil, nil).Apply(ctx, h)
-		if err == nil {
-			return c.recordEtcdStarted(ctx, h)
-		}
-		if ctx.Err() != nil {
+		err := c.forward(ctx, h, c.rollout(nil, nil))
+		if err == nil || ctx.Err() != nil {
 			return err
 		}
 		h.Log.Warnf("what it left does not work: %v", err)

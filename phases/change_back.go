@@ -1,6 +1,7 @@
 package phases
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,11 @@ import (
 	"slipway/api/release"
 	"slipway/app/checkpoint"
 	"slipway/app/cri"
+	"slipway/app/health"
 	"slipway/app/host"
+	"slipway/app/kubelet"
 	"slipway/app/manifest"
+	"slipway/app/pki"
 	"slipway/app/report"
 	"slipway/app/rollout"
 	"slipway/app/wait"
@@ -36,7 +40,7 @@ func (c *change) rollBack(ctx context.Context, h *host.Host) error {
 	if err := c.saved.Mark(ctx, h, checkpoint.RollingBack); err != nil {
 		return err
 	}
-	forKubelet, others, err := c.savedFiles(h)
+	forKubelet, others, err := c.savedFiles(ctx, h)
 	if err != nil {
 		return err
 	}
@@ -62,7 +66,7 @@ func (c *change) rollBack(ctx context.Context, h *host.Host) error {
 }
 
 // savedFiles returns what goes back, in an order in which no component is ever newer than its API server.
-func (c *change) savedFiles(h *host.Host) (forKubelet, others []host.File, err error) {
+func (c *change) savedFiles(ctx context.Context, h *host.Host) (forKubelet, others []host.File, err error) {
 	for _, entry := range slices.Backward(c.saved.Files) {
 		isKubelet, isManifest := slices.Contains(kubeletFiles, entry.Path), strings.HasPrefix(entry.Path, manifest.Dir)
 		// A certificate that was only renewed serves both versions, and the saved one is closer to its end.
@@ -74,13 +78,30 @@ func (c *change) savedFiles(h *host.Host) (forKubelet, others []host.File, err e
 		if err != nil {
 			return nil, nil, err
 		}
-		if file.Opaque = isReissued; isKubelet {
+		switch file.Opaque = isReissued; {
+		case isKubelet:
 			forKubelet = append(forKubelet, file)
-		} else {
+		case isManifest || fitsItsKey(h, file):
 			others = append(others, file)
 		}
 	}
-	return forKubelet, others, nil
+	// The installed kubelet may be newer than the saved flags.
+	view := h.Rehearsal().WithLog(report.Discard())
+	if err := writeFiles(ctx, view, forKubelet); err != nil {
+		return nil, nil, err
+	}
+	flags, err := withoutRefusedFlags(ctx, view)
+	if flags != nil {
+		forKubelet = append(flags, slices.DeleteFunc(forKubelet, func(file host.File) bool { return file.Path == kubelet.FlagsFile })...)
+	}
+	return forKubelet, others, err
+}
+
+// fitsItsKey is false for a saved certificate whose key a renewal has replaced since.
+func fitsItsKey(h *host.Host, cert host.File) bool {
+	chain, certErr := pki.ParseCerts(cert.Data)
+	key, keyErr := pki.ReadKey(h, strings.TrimSuffix(cert.Path, ".crt")+".key")
+	return certErr == nil && keyErr == nil && pki.KeyFits(key, chain[0])
 }
 
 // isUpgradedEtcd reports whether saved is etcd's manifest, and a newer etcd may have taken that one's place.
@@ -98,31 +119,26 @@ func (c *change) isUpgradedEtcd(ctx context.Context, h *host.Host, saved host.Fi
 }
 
 func (c *change) runningEtcd(ctx context.Context, h *host.Host) *cri.Container {
-	runtime, err := cri.Dial(h, c.node.Registration.CRISocket)
-	if err != nil {
-		return nil
-	}
-	defer runtime.Close()
-	// A runtime that does not answer also fails the rollout that would act on this.
-	containers, _ := runtime.Containers(ctx, release.Etcd)
-	if index := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Running }); index >= 0 {
-		return &containers[index]
-	}
-	return nil
+	return rollout.Running(ctx, h, c.node, release.Etcd)
 }
 
 // apply is a rollout that goes back if it fails.
 func (c *change) apply(ctx context.Context, h *host.Host, swap rollout.Rollout) error {
-	if err := swap.Apply(ctx, h); err != nil || c.saved == nil {
-		return c.orRollBack(ctx, h, err)
-	}
-	return c.recordEtcdStarted(ctx, h)
+	return c.orRollBack(ctx, h, c.forward(ctx, h, swap))
 }
 
-func (c *change) recordEtcdStarted(ctx context.Context, h *host.Host) error {
-	if running := c.runningEtcd(ctx, h); running == nil || running.Created.Before(c.saved.Created) {
-		return nil
+// forward is a rollout that notes, whatever its outcome, whether the etcd of this change has served.
+func (c *change) forward(ctx context.Context, h *host.Host, swap rollout.Rollout) error {
+	failure := swap.Apply(ctx, h)
+	if c.saved == nil || h.DryRun() {
+		return failure
+	}
+	ctx = context.WithoutCancel(ctx)
+	running := c.runningEtcd(ctx, h)
+	probe, err := health.For(h, release.Etcd)
+	if err != nil || running == nil || running.Created.Before(c.saved.Created) || probe.Check(ctx) != nil {
+		return failure
 	}
 	c.saved.EtcdStarted = true
-	return c.saved.Mark(ctx, h, checkpoint.Applying)
+	return cmp.Or(failure, c.saved.Mark(ctx, h, c.saved.State))
 }

@@ -1,9 +1,12 @@
 package phases
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
@@ -20,16 +23,21 @@ import (
 // anchored holds the flags that tie a running component to its data, its addresses or its peers.
 var anchored = map[release.Component][]string{
 	release.Etcd:              {"name", "initial-advertise-peer-urls"},
-	release.APIServer:         {"advertise-address", "secure-port", "service-cluster-ip-range", "etcd-prefix"},
+	release.APIServer:         {"advertise-address", "secure-port", "service-cluster-ip-range"},
 	release.ControllerManager: {"cluster-cidr"},
 }
 
-const encryptionFlag = "encryption-provider-config"
+const (
+	encryptionFlag    = "encryption-provider-config"
+	defaultEtcdPrefix = "/registry"
+)
 
 // replacement is a component's pod as it is, which is nil if it has none, and as it should be.
 type replacement struct {
 	component release.Component
 	now, next *corev1.Pod
+	// stacked means that the node runs an etcd member.
+	stacked bool
 }
 
 // replacements renders the pods of a node that is running. Its etcd never goes back a version.
@@ -53,7 +61,7 @@ func replacements(ctx context.Context, h *host.Host, node *api.Node, patches *pa
 				return nil, err
 			}
 		}
-		list = append(list, replacement{component, now, next})
+		list = append(list, replacement{component, now, next, node.Cluster.Etcd.Local != nil})
 	}
 	return list, nil
 }
@@ -124,13 +132,36 @@ func (r replacement) hazards() []string {
 			found = append(found, fmt.Sprintf("%s's --%s would change from %q to %q, and the cluster's nodes and data depend on it", r.component, flag, now.Get(flag), next.Get(flag)))
 		}
 	}
+	return append(found, r.losses()...)
+}
+
+// losses are the hazards that would cut the cluster off from its data, while every component looks healthy.
+func (r replacement) losses() (found []string) {
+	if r.now == nil {
+		return nil
+	}
+	now, next := manifest.Args(r.now), manifest.Args(r.next)
 	if now.Has(encryptionFlag) && !next.Has(encryptionFlag) {
 		found = append(found, fmt.Sprintf("%s would lose --%s, and could no longer read the Secrets that are stored encrypted", r.component, encryptionFlag))
+	}
+	if from, to := cmp.Or(now.Get("etcd-prefix"), defaultEtcdPrefix), cmp.Or(next.Get("etcd-prefix"), defaultEtcdPrefix); from != to {
+		found = append(found, fmt.Sprintf("%s's --etcd-prefix would change from %s to %s, where it would find no data", r.component, from, to))
+	}
+	if from, to := now.Get("etcd-servers"), next.Get("etcd-servers"); r.stacked && namesThisNode(now) && !namesThisNode(next) {
+		found = append(found, fmt.Sprintf("%s's --etcd-servers would change from %s to %s, away from this node's member and its data", r.component, from, to))
 	}
 	if from, to := manifest.EtcdDataDir(r.now), manifest.EtcdDataDir(r.next); r.component == release.Etcd && from != to {
 		found = append(found, fmt.Sprintf("etcd's data directory would change from %s to %s, where it would find no data", from, to))
 	}
 	return found
+}
+
+// namesThisNode reports whether an API server with these flags calls an etcd on its own machine.
+func namesThisNode(args api.Args) bool {
+	return slices.ContainsFunc(strings.Split(args.Get("etcd-servers"), ","), func(server string) bool {
+		parsed, err := url.Parse(server)
+		return err == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1", args.Get("advertise-address")}, parsed.Hostname())
+	})
 }
 
 func manifestFiles(h *host.Host, list []replacement) ([]host.File, error) {

@@ -32,13 +32,17 @@ func TestReplacements(t *testing.T) {
 	pinned := func(tag string) func(*api.ClusterConfiguration) {
 		return func(c *api.ClusterConfiguration) { c.Etcd.Local.ImageTag = tag }
 	}
-	encrypting := func(c *api.ClusterConfiguration) {
-		c.APIServer.ExtraArgs = api.Args{{Name: encryptionFlag, Value: "/e"}}
+	flagged := func(name, value string) func(*api.ClusterConfiguration) {
+		return func(c *api.ClusterConfiguration) { c.APIServer.ExtraArgs = api.Args{{Name: name, Value: value}} }
 	}
+	encrypting := flagged(encryptionFlag, "/e")
 	for name, test := range map[string]struct {
 		now, next *api.Node
 		want      string
 	}{
+		"another prefix":             {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", flagged("etcd-prefix", "/other")), "find no data"},
+		"another etcd":               {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", flagged("etcd-servers", "https://192.0.2.9:2379")), "its data"},
+		"further members":            {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", flagged("etcd-servers", "https://192.0.2.1:2379,https://192.0.2.9:2379")), "3.6.5-0"},
 		"etcd goes up":               {nodeAt(t, "1.33.4", nil), nodeAt(t, "1.34.3", nil), "3.6.5-0"},
 		"never down a minor":         {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.33.4", nil), "3.6.5-0"},
 		"never down a patch":         {nodeAt(t, "1.32.13", nil), nodeAt(t, "1.33.4", nil), "3.5.24-0"},

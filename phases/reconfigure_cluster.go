@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +15,7 @@ import (
 	"slipway/app/cluster"
 	"slipway/app/host"
 	"slipway/app/kubelet"
+	"slipway/app/report"
 	"slipway/app/rollout"
 )
 
@@ -32,24 +32,70 @@ func (s *Reconfigure) addons(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	var previous []cluster.Object
-	for _, object := range slices.Concat(proxy, dns) {
+	objects := slices.Concat(proxy, dns)
+	var previous []string
+	for _, object := range objects {
 		live, err := s.client.Live(ctx, h, object)
 		if err != nil {
 			return err
 		}
-		if live != nil {
-			previous = append(previous, live)
-			keepAnnotations(object, live)
+		// A killed run may have changed a workload, or only its config, and not seen the outcome.
+		if s.resumed && s.saved.Objects != nil {
+			replacePods(object)
 		}
-		if err := rollout.Workload(ctx, h, s.client, object, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration); err != nil {
-			if ctx.Err() != nil {
+		if live != nil {
+			keepAnnotations(object, live)
+			text, err := cluster.YAML(live)
+			if previous = append(previous, text); err != nil {
 				return err
 			}
-			return errors.Join(err, s.client.Ensure(ctx, h, previous...))
+		}
+	}
+	if err := s.saveObjects(ctx, h, objects, previous); err != nil {
+		return err
+	}
+	for _, object := range objects {
+		if err := rollout.Workload(ctx, h, s.client, object, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration); err != nil {
+			return errors.Join(err, s.restoreObjects(ctx, h))
 		}
 	}
 	return nil
+}
+
+// saveObjects puts the add-ons into the checkpoint before the first change to them.
+func (s *Reconfigure) saveObjects(ctx context.Context, h *host.Host, wanted []cluster.Object, previous []string) error {
+	if h.DryRun() || s.saved.Objects != nil {
+		return nil
+	}
+	rehearsal := h.Rehearsal().WithLog(report.Discard())
+	if err := s.client.Ensure(ctx, rehearsal, wanted...); err != nil || len(rehearsal.Changes()) == 0 {
+		return err
+	}
+	s.saved.Objects = previous
+	return s.saved.Mark(ctx, h, s.saved.State)
+}
+
+func (s *Reconfigure) restoreObjects(ctx context.Context, h *host.Host) error {
+	if ctx.Err() != nil || h.DryRun() {
+		return nil
+	}
+	for _, text := range s.saved.Objects {
+		object, err := cluster.Decode(text)
+		if err == nil {
+			err = s.client.Ensure(ctx, h, object)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// replacePods makes a workload's pods start again.
+func replacePods(object cluster.Object) {
+	if template := rollout.Template(object); template != nil {
+		metav1.SetMetaDataAnnotation(&template.ObjectMeta, restartedAt, time.Now().UTC().Format(time.RFC3339Nano))
+	}
 }
 
 // keepAnnotations spares a workload the restart that the loss of a template's annotation would cause.
@@ -77,14 +123,11 @@ func (s *Reconfigure) proxyObjects(ctx context.Context, h *host.Host) ([]cluster
 	if err != nil {
 		return nil, err
 	}
-	changed := !kubelet.SameConfig([]byte(live.Data[cluster.ProxyKey]), []byte(configMap.Data[cluster.ProxyKey]))
-	// A killed run may have stored the config and not yet replaced the pods.
-	if changed || s.resumed {
-		daemonSet := objects[len(objects)-1].(*appsv1.DaemonSet)
-		metav1.SetMetaDataAnnotation(&daemonSet.Spec.Template.ObjectMeta, restartedAt, time.Now().UTC().Format(time.RFC3339Nano))
-	}
-	if !changed {
+	if kubelet.SameConfig([]byte(live.Data[cluster.ProxyKey]), []byte(configMap.Data[cluster.ProxyKey])) {
 		return objects, nil
+	}
+	for _, object := range objects {
+		replacePods(object)
 	}
 	if found {
 		configMap.Data[addon.ProxyKubeconfigKey] = live.Data[addon.ProxyKubeconfigKey]

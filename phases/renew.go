@@ -17,9 +17,6 @@ import (
 	"slipway/app/rollout"
 )
 
-// restartDueFor is how long after a renewal a stopped kubelet is taken for the work of a killed run.
-const restartDueFor = 3 * 24 * time.Hour
-
 // Renew issues a control-plane node's certificates again. It needs no API.
 type Renew struct {
 	Node *api.Node
@@ -47,7 +44,8 @@ func (s *Renew) Run(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	// Etcd reads its files for each connection, so with these in place it can be asked about its quorum.
-	if err := writeFiles(ctx, h, slices.Concat(kubeletFiles, files)); err != nil {
+	// An interrupt must not come between a key and its certificate.
+	if err := writeFiles(context.WithoutCancel(ctx), h, slices.Concat(kubeletFiles, files)); err != nil {
 		return err
 	}
 	if !s.Restart {
@@ -57,12 +55,12 @@ func (s *Renew) Run(ctx context.Context, h *host.Host) error {
 		return nil
 	}
 	restart := rollout.Rollout{Node: s.Node, RestartKubelet: kubeletFiles != nil, Timeout: s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration}
-	recent := kubeletFiles != nil
 	for _, c := range chosen {
-		restart.Triggers, recent = append(restart.Triggers, c.Path), recent || time.Since(h.ModTime(c.Path)) < restartDueFor
+		restart.Triggers = append(restart.Triggers, c.Path)
 	}
 	// With nothing to do, a timer must not start a kubelet that somebody has stopped.
-	if affected, err := restart.Affected(ctx, h); err != nil || len(affected) == 0 && !recent {
+	idle := len(files)+len(kubeletFiles) == 0 && !rollout.CutShort(h)
+	if affected, err := restart.Affected(ctx, h); err != nil || idle && len(affected) == 0 {
 		return err
 	}
 	return restart.Apply(ctx, h)

@@ -178,7 +178,7 @@ func (s *Upgrade) adoptCheckpoint(ctx context.Context, h *host.Host) error {
 }
 
 // checkpoint saves the present state before the first change.
-func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) (err error) {
+func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) error {
 	if s.saved != nil {
 		return nil
 	}
@@ -187,7 +187,11 @@ func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) (err error) {
 		record.Command = applyCommand
 	}
 	if s.node.ControlPlane {
-		if record.Resources, err = upgrade.Resources(ctx, h, s.client); err != nil {
+		local, err := s.client.At(s.node.LocalEndpoint().URL())
+		if err != nil {
+			return err
+		}
+		if record.Resources, err = upgrade.Resources(ctx, h, local); err != nil {
 			return err
 		}
 	} else if running, err := resolve.Installed(ctx, h); err == nil {

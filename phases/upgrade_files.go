@@ -2,6 +2,7 @@ package phases
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"slipway/app/kubeconfig"
 	"slipway/app/kubelet"
 	"slipway/app/pki"
+	"slipway/app/report"
 	"slipway/app/rollout"
 )
 
@@ -33,6 +35,12 @@ func (s *Upgrade) controlPlane(ctx context.Context, h *host.Host) error {
 	pods, err := s.replacements(ctx, h)
 	if err != nil {
 		return err
+	}
+	// No waiver or choice of phases passes this.
+	for _, pod := range pods {
+		if losses := pod.losses(); losses != nil {
+			return report.WithFix(errors.New(strings.Join(losses, "; ")), keepEditAdvice)
+		}
 	}
 	manifests, err := manifestFiles(h, pods)
 	if err != nil {

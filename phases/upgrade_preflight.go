@@ -30,6 +30,8 @@ import (
 // readyPatience covers a node whose kubelet has just restarted, and reports every ten seconds.
 const readyPatience = 25 * time.Second
 
+const keepEditAdvice = "keep the present setting with --patches, or put it into the ConfigMap kube-system/kubeadm-config"
+
 // enforcePolicy holds whichever phases run, since nothing may skip a minor.
 func (s *Upgrade) enforcePolicy(h *host.Host) error {
 	if !s.node.ControlPlane {
@@ -84,7 +86,7 @@ func (s *Upgrade) check(ctx context.Context, h *host.Host) error {
 		Name: "ManifestEdits", Run: func(context.Context, *host.Host) (result preflight.Result) {
 			for _, pod := range pods {
 				for _, hazard := range pod.hazards() {
-					result.Errors = append(result.Errors, hazard+"; put the present setting into the cluster's config with `slipway reconfigure`")
+					result.Errors = append(result.Errors, hazard+"; "+keepEditAdvice)
 				}
 			}
 			return result

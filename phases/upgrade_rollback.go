@@ -105,7 +105,11 @@ func (s *Rollback) check(ctx context.Context, h *host.Host, client *cluster.Clie
 	if own, err := kubelet.Version(ctx, h); err == nil && tooNew(own.Version) {
 		reasons = append(reasons, fmt.Sprintf("this node's kubelet is %s; install %s again first", own, s.from))
 	}
-	switch {
+	losses, err := s.losses(ctx, h)
+	if err != nil {
+		return err
+	}
+	switch reasons = append(reasons, losses...); {
 	case !s.node.ControlPlane:
 	case client == nil:
 		h.Log.Warnf("the API does not answer, so the other nodes' versions and newly stored data cannot be checked")
@@ -127,6 +131,22 @@ func (s *Rollback) check(ctx context.Context, h *host.Host, client *cluster.Clie
 		s.saved.SnapshotPath(), s.saved.Created.Format(time.RFC3339))
 }
 
+// losses lists what the saved manifests would undo of later changes that the stored data depends on.
+func (s *Rollback) losses(ctx context.Context, h *host.Host) (found []string, err error) {
+	_, files, err := s.savedFiles(ctx, h)
+	for _, file := range files {
+		saved, savedErr := manifest.Parse(file.Data)
+		if savedErr != nil {
+			return nil, fmt.Errorf("the saved %s: %w", file.Path, savedErr)
+		}
+		component := release.Component(saved.Name)
+		// A manifest that does not parse has nothing to lose.
+		now, _ := manifest.Read(h, component)
+		found = append(found, replacement{component, now, saved, s.node.Cluster.Etcd.Local != nil}.losses()...)
+	}
+	return found, err
+}
+
 func (s *Rollback) clusterReasons(ctx context.Context, h *host.Host, client *cluster.Client, tooNew func(*version.Version) bool) (reasons []string, err error) {
 	running, err := upgrade.Survey(ctx, h, client, s.node, s.from)
 	if err = errors.Join(err, running.KubeletsErr); err != nil {
@@ -136,7 +156,15 @@ func (s *Rollback) clusterReasons(ctx context.Context, h *host.Host, client *clu
 		reasons = append(reasons, "these kubelets would be newer than the API server; take them back first: "+nodes)
 	}
 	reasons = append(reasons, upgrade.Judge(running, s.from, api.UpgradeTarget{}).Mandatory...)
-	objects, err := upgrade.NewData(ctx, h, client, s.saved.Resources)
+	// Behind a load balancer, the other API servers may have either version.
+	local, err := client.At(s.node.LocalEndpoint().URL())
+	if err != nil {
+		return nil, err
+	}
+	if err := local.Ping(ctx); err != nil {
+		local = client
+	}
+	objects, err := upgrade.NewData(ctx, h, local, s.saved.Resources)
 	if objects != nil {
 		reasons = append(reasons, fmt.Sprintf("%s cannot serve objects that are stored now, such as %s", s.from, strings.Join(objects, ", ")))
 	}

@@ -56,6 +56,8 @@ type Checkpoint struct {
 	// Resources are those that the API served, as "name.group".
 	Resources   []string `json:"resources,omitempty"`
 	HasSnapshot bool     `json:"hasSnapshot"`
+	// Objects are the add-ons as they were, each as YAML.
+	Objects []string `json:"objects,omitempty"`
 	// EtcdStarted means that etcd has run with the manifest of the change.
 	EtcdStarted bool `json:"etcdStarted"`
 

@@ -52,9 +52,27 @@ func Connect(h *host.Host, file *kubeconfig.File, timeout time.Duration) (*Clien
 	}
 	// The server has its own flow control, and no command makes many calls.
 	config.QPS, config.Timeout, config.UserAgent, config.WarningHandler = -1, requestTimeout, "slipway", rest.NoWarnings{}
-	transport, err := rest.HTTPClientFor(config)
+	client, err := newClient(config, timeout)
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", file.Path, err)
+	}
+	return client, nil
+}
+
+// At returns a client with the same identity for one API server of the cluster.
+func (c *Client) At(server string) (*Client, error) {
+	if c == nil {
+		return nil, nil
+	}
+	config := rest.CopyConfig(c.Config)
+	config.Host = server
+	return newClient(config, c.timeout)
+}
+
+func newClient(config *rest.Config, timeout time.Duration) (*Client, error) {
+	transport, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
 	}
 	client := &Client{Config: config, timeout: timeout}
 	if client.Core, err = corev1client.NewForConfigAndClient(config, transport); err != nil {

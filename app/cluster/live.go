@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 
 	"k8s.io/client-go/kubernetes/scheme"
 
@@ -25,4 +26,17 @@ func (c *Client) Live(ctx context.Context, h *host.Host, object Object) (Object,
 		return nil, err
 	}
 	return live, nil
+}
+
+// Decode reads back what YAML has rendered.
+func Decode(text string) (Object, error) {
+	decoded, _, err := scheme.Codecs.UniversalDeserializer().Decode([]byte(text), nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	object, hasMetadata := decoded.(Object)
+	if !hasMetadata {
+		return nil, fmt.Errorf("a %T is not an object", decoded)
+	}
+	return object, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -31,6 +32,8 @@ func (h *Host) Pipe(ctx context.Context, input, program string, args ...string) 
 	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(ctx, program, args...)
 	command.Stdin, command.Stdout, command.Stderr = strings.NewReader(input), &stdout, &stderr
+	// A Ctrl-C is for slipway, which decides through ctx what it may cut short.
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	command.WaitDelay = time.Second
 	if err := command.Run(); err != nil {
 		if said := strings.TrimSpace(stderr.String()); said != "" {

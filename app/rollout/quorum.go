@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -16,6 +17,8 @@ import (
 const (
 	// answerTime tells a member that is down from one that is busy.
 	answerTime = 2 * time.Second
+	// lostAfter is how long etcd must be out of service to count as lost.
+	lostAfter = 15 * time.Second
 	// turnTimeout covers the restarts of all the other members.
 	turnTimeout = 15 * time.Minute
 	// rejoinPatience is for a member whose own restart has only just ended.
@@ -53,13 +56,19 @@ func (t *etcdTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (er
 		t.own, _ = t.members.ByPeerURL(local.PeerURL)
 		return err
 	}
-	// A member that does not answer adds nothing to the quorum, so its restart takes nothing away.
-	if answers := look(ctx) == nil; !answers || len(t.members.Voters()) == 1 {
-		return context.Cause(ctx)
-	}
-	if t.noQuorum = !t.members.HasQuorum(); t.noQuorum {
-		h.Log.Warnf("etcd has no quorum already, so this member restarts without waiting for its turn")
+	// One slow answer, or an election, must not pass for a lost quorum.
+	err = wait.For(ctx, h.Log, "etcd's quorum", lostAfter, func(ctx context.Context) error {
+		if err := look(ctx); err != nil || len(t.members.Voters()) == 1 || t.members.HasQuorum() {
+			return err
+		}
+		return t.members.Unwell()
+	})
+	if t.noQuorum = errors.Is(err, wait.ErrTimeout); t.noQuorum {
+		h.Log.Warnf("etcd has no quorum already, or does not answer here, so this member restarts without waiting for its turn")
 		return nil
+	}
+	if err != nil || len(t.members.Voters()) == 1 {
+		return err
 	}
 	if len(t.members.Voters()) == 2 {
 		h.Log.Warnf("etcd has two members, so the whole cluster pauses while this one restarts")

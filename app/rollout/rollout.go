@@ -22,6 +22,9 @@ import (
 // quorumPatience is how long an etcd that had no quorum before its restart is given to find one.
 const quorumPatience = 30 * time.Second
 
+// swapMarker is an empty file that tells a kubelet which slipway has stopped from one that an admin has.
+const swapMarker = kubelet.Dir + "/slipway-restarting.v1"
+
 // Rollout brings a node's processes in line with its files.
 type Rollout struct {
 	Node *api.Node
@@ -71,7 +74,8 @@ func (r Rollout) Apply(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	turn := &etcdTurn{}
-	if slices.Contains(affected, release.Etcd) {
+	// A member that is not running adds nothing to the quorum, so its restart takes nothing away.
+	if slices.Contains(affected, release.Etcd) && Running(ctx, h, r.Node, release.Etcd) != nil {
 		if turn, err = awaitTurn(ctx, h, r.Node); err != nil {
 			return err
 		}
@@ -85,6 +89,9 @@ func (r Rollout) Apply(ctx context.Context, h *host.Host) error {
 		err = writeAll(ctx, h, r.Files)
 	} else if err = turn.handOver(ctx, h); err == nil {
 		err = r.swap(ctx, h, affected)
+	}
+	if err == nil {
+		err = h.Quietly().RemoveFile(ctx, swapMarker)
 	}
 	if err != nil || h.DryRun() {
 		return err
@@ -133,14 +140,20 @@ func (r Rollout) swap(ctx context.Context, h *host.Host, components []release.Co
 		return err
 	}
 	defer runtime.Close()
-	if err := kubelet.Stop(ctx, h); err != nil {
+	if err := h.Quietly().WriteFile(ctx, host.File{Path: swapMarker, Mode: host.Private}); err != nil {
 		return err
 	}
-	if err = writeAll(ctx, h, r.Files); err == nil {
+	if err = kubelet.Stop(ctx, h); err == nil {
+		err = writeAll(ctx, h, r.Files)
+	}
+	if err == nil {
 		err = Retire(ctx, h, runtime, components)
 	}
 	return errors.Join(err, h.ControlService(ctx, host.Start, kubelet.ServiceName))
 }
+
+// CutShort reports whether a run was killed that had stopped the kubelet.
+func CutShort(h *host.Host) bool { return h.Exists(swapMarker) }
 
 func (r Rollout) await(ctx context.Context, h *host.Host, since time.Time, components []release.Component, timeout time.Duration) error {
 	scope := diagnose.Scope{Socket: r.Node.Registration.CRISocket, Components: components, Since: since}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/cri"
 	"slipway/app/host"
@@ -112,6 +113,20 @@ func stop(ctx context.Context, h *host.Host, runtime *cri.Runtime, component rel
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+// Running returns a component's running container, or nil. A runtime that does not answer has none.
+func Running(ctx context.Context, h *host.Host, node *api.Node, component release.Component) *cri.Container {
+	runtime, err := cri.Dial(h, node.Registration.CRISocket)
+	if err != nil {
+		return nil
+	}
+	defer runtime.Close()
+	containers, _ := runtime.Containers(ctx, component)
+	if index := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Running }); index >= 0 {
+		return &containers[index]
 	}
 	return nil
 }

@@ -36,8 +36,8 @@ func Template(object cluster.Object) *corev1.PodTemplateSpec {
 	return nil
 }
 
-// Workload ensures an object. If that replaces pods that were ready, it waits until the first
-// new one is; the controller sees to the rest.
+// Workload ensures an object. If that replaces pods that had got as far as an address, it waits until
+// the first new one is ready; the controller sees to the rest.
 func Workload(ctx context.Context, h *host.Host, client *cluster.Client, object cluster.Object, timeout time.Duration) error {
 	template := Template(object)
 	if template == nil || h.DryRun() {
@@ -45,21 +45,21 @@ func Workload(ctx context.Context, h *host.Host, client *cluster.Client, object 
 	}
 	selector := metav1.ListOptions{LabelSelector: labels.Set(template.Labels).String()}
 	pods := client.Core.Pods(object.GetNamespace())
-	old, anyReady := map[types.UID]bool{}, false
+	old, anyStarted := map[types.UID]bool{}, false
 	err := client.Pages(ctx, h, "the pods of "+object.GetName(), selector, func(ctx context.Context, options metav1.ListOptions) (string, error) {
 		page, err := pods.List(ctx, options)
 		if err != nil {
 			return "", err
 		}
 		for _, pod := range page.Items {
-			old[pod.UID], anyReady = true, anyReady || readyFor(&pod) > 0
+			old[pod.UID], anyStarted = true, anyStarted || len(pod.Status.ContainerStatuses) > 0 && pod.Status.PodIP != ""
 		}
 		return page.Continue, nil
 	})
 	if err != nil {
 		return err
 	}
-	if replaced, err := ensureTemplate(ctx, h, client, object); err != nil || !replaced || !anyReady {
+	if replaced, err := ensureTemplate(ctx, h, client, object); err != nil || !replaced || !anyStarted {
 		return err
 	}
 	return wait.For(ctx, h.Log, "a new pod of "+object.GetName(), timeout, func(ctx context.Context) error {

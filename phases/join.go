@@ -74,6 +74,9 @@ func (s *Join) Run(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
+	if err := s.reviveMember(ctx, h); err != nil {
+		return err
+	}
 	if err := s.discover(ctx, h.WithLog(h.Log.Named("discovery"))); err != nil {
 		return err
 	}

@@ -45,6 +45,18 @@ func (s *Join) connectEtcd(ctx context.Context, h *host.Host) (*etcd.Client, etc
 	return client, etcd.LocalOf(pod), err
 }
 
+// reviveMember starts a kubelet that a killed attempt left stopped. Discovery needs the API,
+// whose quorum may need this node's member.
+func (s *Join) reviveMember(ctx context.Context, h *host.Host) error {
+	if !s.resuming() || !h.Exists(manifest.Path(release.Etcd)) {
+		return nil
+	}
+	if service, _ := h.Service(ctx, kubelet.ServiceName); service.Running {
+		return nil
+	}
+	return kubelet.EnsureRunning(ctx, h)
+}
+
 func (s *Join) checkEtcd(ctx context.Context, h *host.Host) error {
 	// An attempt whose member is a voter already may be what etcd's quorum, and so the API, waits for.
 	if s.client == nil || s.resuming() && h.Exists(manifest.Path(release.Etcd)) {

@@ -75,11 +75,14 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	stopErr := rollout.Retire(ctx, h, s.runtime, []release.Component{release.Etcd, release.APIServer})
-	if stopErr != nil {
+	inUse := !h.DryRun() && isDatabaseOpen(h, dataDir)
+	if stopErr != nil && inUse {
+		return report.WithFix(fmt.Errorf("an etcd is running on %s, and cannot be stopped: %w", dataDir, stopErr), "start the container runtime, then run reset again")
+	} else if stopErr != nil {
 		h.Log.Warnf("cannot stop etcd: %v", stopErr)
 	}
 	// An init whose checks were waived may have pointed its manifest at another etcd's directory.
-	if stopErr == nil && !h.DryRun() && isDatabaseOpen(h, dataDir) {
+	if inUse {
 		h.Log.Warnf("leaving %s: an etcd that is not this node's pod is running on it", dataDir)
 	} else if err := h.Empty(ctx, dataDir); err != nil {
 		return err
@@ -171,14 +174,17 @@ func (s *Reset) clusterLoss(ctx context.Context, h *host.Host) string {
 	if err != nil {
 		return ""
 	}
+	const unknown = "Its etcd cannot be examined; if that has other members, they may lose their quorum. "
 	client, err := s.connectEtcd(ctx, h, pod)
 	if err != nil {
-		return ""
+		return unknown
 	}
 	defer client.Close()
-	members, _ := client.Within(glance).Examine(ctx, h)
+	members, err := client.Within(glance).Examine(ctx, h)
 	own, isMember := members.ByPeerURL(etcd.LocalOf(pod).PeerURL)
 	switch others := members.Without(own.ID); {
+	case err != nil:
+		return unknown
 	case !isMember:
 		return ""
 	case len(others.Voters()) == 0:

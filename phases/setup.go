@@ -2,6 +2,7 @@ package phases
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -122,12 +123,12 @@ func (s *setup) startKubelet(ctx context.Context, h *host.Host, credentials ...s
 		defer runtime.Close()
 		// A runtime that is down is named by the wait that follows.
 		if stale, _ := rollout.Stale(ctx, h, runtime); len(stale) > 0 {
+			// The quorum may need this node's etcd, so nothing but a kill leaves the kubelet stopped.
+			ctx := context.WithoutCancel(ctx)
 			if err := kubelet.Stop(ctx, h); err != nil {
 				return err
 			}
-			if err := rollout.Retire(ctx, h, runtime, rollout.WithDependents(h, stale)); err != nil {
-				return err
-			}
+			return errors.Join(rollout.Retire(ctx, h, runtime, rollout.WithDependents(h, stale)), kubelet.EnsureRunning(ctx, h, credentials...))
 		}
 	}
 	return kubelet.EnsureRunning(ctx, h, credentials...)

@@ -2,14 +2,10 @@ package backup
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
 
 	"slipway/app/host"
 	"slipway/app/kubelet"
-	"slipway/app/report"
+	"slipway/app/record"
 )
 
 // RecordPath lies in a directory that the reset of either tool empties.
@@ -30,29 +26,13 @@ type Record struct {
 }
 
 // ReadRecord returns the zero Record on a machine that was never restored.
-func ReadRecord(h *host.Host) (record Record, err error) {
-	data, err := h.ReadFile(RecordPath)
-	if errors.Is(err, fs.ErrNotExist) {
-		return record, nil
-	}
-	if err != nil {
-		return record, err
-	}
-	if err := json.Unmarshal(data, &record); err != nil || record.FormatVersion != recordVersion {
-		return record, report.WithFix(fmt.Errorf("%s is damaged, or from a newer slipway", RecordPath), "use that slipway, or delete the file")
-	}
-	return record, nil
+func ReadRecord(h *host.Host) (found Record, err error) {
+	_, err = record.Read(h, RecordPath, recordVersion, &found)
+	return found, err
 }
 
 // Write stores the record.
 func (r Record) Write(ctx context.Context, h *host.Host) error {
 	r.FormatVersion = recordVersion
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	if err := h.Quietly().MakeDir(ctx, kubelet.Dir, 0o700); err != nil {
-		return err
-	}
-	return h.Quietly().WriteFile(ctx, host.File{Path: RecordPath, Data: append(data, '\n'), Mode: host.Private, Opaque: true})
+	return record.Write(ctx, h, RecordPath, r)
 }

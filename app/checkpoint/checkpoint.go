@@ -3,7 +3,6 @@ package checkpoint
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,7 @@ import (
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
 	"slipway/app/kubelet"
+	"slipway/app/record"
 	"slipway/app/report"
 )
 
@@ -111,7 +111,7 @@ func (c *Checkpoint) Save(ctx context.Context, h *host.Host, name string, paths 
 	if err := quiet.Rename(ctx, staging, c.Dir); err != nil {
 		return err
 	}
-	if err := writeJSON(ctx, quiet, indexPath, index{FormatVersion: formatVersion, Dirs: append(known.Dirs, c.Dir)}); err != nil {
+	if err := record.Write(ctx, quiet, indexPath, index{FormatVersion: formatVersion, Dirs: append(known.Dirs, c.Dir)}); err != nil {
 		return err
 	}
 	h.Log.Infof("Saved %s", c)
@@ -145,7 +145,7 @@ func (c *Checkpoint) stage(ctx context.Context, h *host.Host, paths []string, sn
 			return err
 		}
 	}
-	return writeJSON(ctx, h, filepath.Join(staging, recordName), *c)
+	return record.Write(ctx, h, filepath.Join(staging, recordName), *c)
 }
 
 func checkRoom(h *host.Host, snapshot *Snapshot) error {
@@ -166,7 +166,7 @@ func (c *Checkpoint) Mark(ctx context.Context, h *host.Host, state State) error 
 	if c.State = state; h.DryRun() {
 		return nil
 	}
-	return writeJSON(ctx, h.Quietly(), filepath.Join(c.Dir, recordName), *c)
+	return record.Write(ctx, h, filepath.Join(c.Dir, recordName), *c)
 }
 
 // Saved returns the saved content of a file.
@@ -184,7 +184,7 @@ func List(h *host.Host) ([]*Checkpoint, error) {
 	var list []*Checkpoint
 	for _, dir := range slices.Backward(known.Dirs) {
 		c := &Checkpoint{Dir: dir}
-		if found, err := readJSON(h, filepath.Join(dir, recordName), c, &c.FormatVersion); err != nil {
+		if found, err := record.Read(h, filepath.Join(dir, recordName), formatVersion, c); err != nil {
 			return nil, err
 		} else if found {
 			list = append(list, c)
@@ -203,25 +203,6 @@ func Unsettled(h *host.Host) (*Checkpoint, error) {
 }
 
 func readIndex(h *host.Host) (known index, err error) {
-	_, err = readJSON(h, indexPath, &known, &known.FormatVersion)
+	_, err = record.Read(h, indexPath, formatVersion, &known)
 	return known, err
-}
-
-func readJSON[T index | Checkpoint](h *host.Host, path string, into *T, version *int) (found bool, err error) {
-	data, err := h.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	if err == nil && (json.Unmarshal(data, into) != nil || *version != formatVersion) {
-		err = report.WithFix(fmt.Errorf("%s is damaged, or from a newer slipway", path), "use that slipway, or move the file aside")
-	}
-	return err == nil, err
-}
-
-func writeJSON[T index | Checkpoint](ctx context.Context, h *host.Host, path string, value T) error {
-	data, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
-		return err
-	}
-	return h.WriteFile(ctx, host.File{Path: path, Data: append(data, '\n'), Mode: host.Private, Opaque: true})
 }

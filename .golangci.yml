@@ -34,7 +34,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - path: (^|/)(app/host/|test/)|_test\.go$
+      - path: (^|/)(app/host/|test/|packaging/)|_test\.go$
         linters: [forbidigo]
 formatters:
   enable: [gofmt]

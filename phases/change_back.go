@@ -92,7 +92,7 @@ func (c *change) savedFiles(ctx context.Context, h *host.Host) (forKubelet, othe
 	}
 	flags, err := withoutRefusedFlags(ctx, view)
 	if flags != nil {
-		forKubelet = append(flags, slices.DeleteFunc(forKubelet, func(file host.File) bool { return file.Path == kubelet.FlagsFile })...)
+		forKubelet = slices.Concat(flags, slices.DeleteFunc(forKubelet, func(file host.File) bool { return file.Path == kubelet.FlagsFile }))
 	}
 	return forKubelet, others, err
 }

@@ -76,7 +76,8 @@ func (s *Reconfigure) saveObjects(ctx context.Context, h *host.Host, wanted []cl
 }
 
 func (s *Reconfigure) restoreObjects(ctx context.Context, h *host.Host) error {
-	if ctx.Err() != nil || h.DryRun() {
+	// After an interrupt it is for the next run to go on or back.
+	if interrupted := ctx.Err() != nil; interrupted || h.DryRun() {
 		return nil
 	}
 	for _, text := range s.saved.Objects {

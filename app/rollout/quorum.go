@@ -95,7 +95,7 @@ func (t *etcdTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (er
 // CanSpare reports, as an error, whether a cluster of three or more keeps its quorum while own restarts.
 func CanSpare(members etcd.Members, own etcd.Member) error {
 	others := members.Without(own.ID).Voters()
-	if len(others) < 2 || own.Problem != nil || len(others.Healthy()) >= members.Quorum() {
+	if len(others) < 2 || len(others.Healthy()) >= members.Quorum() {
 		return nil
 	}
 	return report.WithFix(fmt.Errorf("restarting etcd here would cost its quorum: %w", members.Unwell()), "then run this command again")

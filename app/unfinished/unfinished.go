@@ -4,14 +4,12 @@ package unfinished
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 
 	"slipway/app/host"
 	"slipway/app/kubelet"
-	"slipway/app/report"
+	"slipway/app/record"
 )
 
 // Path lies in a directory that the reset of either tool empties.
@@ -29,33 +27,23 @@ type Marker struct {
 	EtcdDataDir string `json:"etcdDataDir,omitempty"`
 }
 
-// Read returns the marker, or nil if there is none.
+// Read returns the marker, or nil if there is none that this user may see.
 func Read(h *host.Host) (*Marker, error) {
-	data, err := h.ReadFile(Path)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+	marker := &Marker{}
+	switch found, err := record.Read(h, Path, formatVersion, marker); {
+	case found:
+		return marker, nil
+	case errors.Is(err, fs.ErrPermission):
 		return nil, nil
-	}
-	if err != nil {
+	default:
 		return nil, err
 	}
-	marker := &Marker{}
-	if err := json.Unmarshal(data, marker); err != nil || marker.FormatVersion != formatVersion {
-		return nil, report.WithFix(fmt.Errorf("%s is damaged, or from a newer slipway", Path), "use that slipway, or delete the file")
-	}
-	return marker, nil
 }
 
 // Write stores the marker.
 func (m Marker) Write(ctx context.Context, h *host.Host) error {
 	m.FormatVersion = formatVersion
-	data, err := json.Marshal(m)
-	if err != nil {
-		return err
-	}
-	if err := h.Quietly().MakeDir(ctx, kubelet.Dir, 0o700); err != nil {
-		return err
-	}
-	return h.Quietly().WriteFile(ctx, host.File{Path: Path, Data: append(data, '\n'), Mode: host.Private, Opaque: true})
+	return record.Write(ctx, h, Path, m)
 }
 
 // Remove declares the node finished.

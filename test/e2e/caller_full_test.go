@@ -190,6 +190,8 @@ networking: {podSubnet: `+lab.PodSubnet+`}`))
 
 	join := callKubeadm(host, "token create --print-join-command --ttl=0").Stdout
 	wantText(t, "the join command", join, "^kubeadm join [^\n]*\n$")
+	// minikube gives every node its CA, which the shared kubelet config names.
+	host.CopyTo(worker, certs+"ca.crt")
 	worker.Shell(strings.TrimSpace(join) + " --ignore-preflight-errors=all --cri-socket unix://" + socket + " --node-name=minikube-m02")
 	host.AwaitReady("minikube", "minikube-m02")
 	callKubeadm(host, "certs renew all --config "+config)

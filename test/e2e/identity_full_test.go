@@ -107,9 +107,11 @@ func TestTaintAtRegistration(t *testing.T) {
 	l := labtest.New(t)
 	first, second := l.Node(1), l.Node(2)
 	cluster := l.InitHA("slipway", []*labtest.Host{first, second})
+	// The second API server will know only the history since its own start.
+	checkAlwaysTainted(t, first, "node1")
 	cluster.JoinControlPlane("slipway", second)
+	checkAlwaysTainted(t, first, "node2")
 	for _, name := range []string{"node1", "node2"} {
-		checkAlwaysTainted(t, first, name)
 		labtest.Eventually(t, identityPatience, "the pod CIDR of "+name, func() error { return identityMatch(identityNode(t, first, name).Spec.PodCIDR, `^10\.244\.`) })
 	}
 	first.Must("kubectl", "taint", "node", "node2", identityRoleTaint+"-")

@@ -132,7 +132,7 @@ func TestRootfs(t *testing.T) {
 	host.Shell(`mkdir -p /mnt/box/host; cp "$(command -v slipway)" /mnt/box
 		echo '{"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration"}' > /root/cluster.yaml`)
 	boxed := func(command string) labtest.Result {
-		return host.Run("unshare", "--mount", "--propagation", "slave", "sh", "-c", "mount --rbind / /mnt/box/host && chroot /mnt/box /slipway --rootfs /host "+command)
+		return host.Run("unshare", "--mount", "--propagation", "slave", "sh", "-c", "mount --make-rshared / && mount --rbind / /mnt/box/host && chroot /mnt/box /slipway --rootfs /host "+command)
 	}
 	wantSuccess(t, boxed("init --config /root/cluster.yaml"))
 	wantSuccess(t, host.Run("kubectl", "get", "node", "node1"))

@@ -73,27 +73,20 @@ func (s *Init) bootstrapToken(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	var group errgroup.Group
-	var first api.BootstrapToken
-	group.Go(func() (err error) {
-		first, err = s.ensureTokens(ctx, h, client)
-		return err
-	})
+	group.Go(func() error { return s.ensureTokens(ctx, h, client) })
 	group.Go(func() error { return client.Ensure(ctx, h, cluster.NodeRules()...) })
 	if err := group.Wait(); err != nil {
 		return err
 	}
 	// Nodes that are waiting begin to join as soon as this is signed.
-	if err := publishInfo(ctx, h, client, s.adminPath()); err != nil {
-		return err
-	}
-	return token.SignInfo(ctx, h, client, first)
+	return publishInfo(ctx, h, client, s.adminPath())
 }
 
-// ensureTokens keeps a token that an earlier attempt made, with its expiry. It returns the first.
-func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.Client) (first api.BootstrapToken, err error) {
+// ensureTokens keeps a token that an earlier attempt made, with its expiry.
+func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.Client) error {
 	live, err := token.List(ctx, h, client)
 	if err != nil {
-		return first, err
+		return err
 	}
 	for i, wanted := range s.tokens() {
 		value, isLive := token.FindLive(live, wanted)
@@ -101,16 +94,16 @@ func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.C
 			wanted.Token = value
 			live = slices.DeleteFunc(live, func(other api.BootstrapToken) bool { return other.Token == value })
 		} else if wanted.Token, err = token.Put(ctx, h, client, wanted); err != nil {
-			return first, err
+			return err
 		}
 		if i == 0 {
-			first, s.invitation.Token = wanted, wanted.Token.Reveal()
+			s.invitation.Token = wanted.Token.Reveal()
 		}
 		if !s.HideToken {
 			h.Log.Print("[bootstrap-token] Using token: " + wanted.Token.Reveal())
 		}
 	}
-	return first, nil
+	return nil
 }
 
 func (s *Init) coreDNS(ctx context.Context, h *host.Host) error {

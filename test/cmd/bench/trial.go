@@ -187,6 +187,10 @@ func awaitDNS(ctx context.Context, host *lab.Host) error {
 func awaitNodes(ctx context.Context, controlPlane *lab.Host, nodes ...*lab.Host) error {
 	ready := []string{"wait", "--for=condition=Ready"}
 	for _, node := range nodes {
+		// kubeadm's join can return before its Node exists.
+		if err := kubectlWait(ctx, controlPlane, "wait", "--for=create", "node/"+node.Name()); err != nil {
+			return err
+		}
 		ready = append(ready, "node/"+node.Name())
 	}
 	if err := kubectlWait(ctx, controlPlane, ready...); err != nil {

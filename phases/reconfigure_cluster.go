@@ -56,6 +56,10 @@ func (s *Reconfigure) addons(ctx context.Context, h *host.Host) error {
 	}
 	for _, object := range objects {
 		if err := rollout.Workload(ctx, h, s.client, object, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration); err != nil {
+			// After an interrupt it is for the next run to go on or back.
+			if ctx.Err() != nil || h.DryRun() {
+				return err
+			}
 			return errors.Join(err, s.restoreObjects(ctx, h))
 		}
 	}
@@ -76,10 +80,6 @@ func (s *Reconfigure) saveObjects(ctx context.Context, h *host.Host, wanted []cl
 }
 
 func (s *Reconfigure) restoreObjects(ctx context.Context, h *host.Host) error {
-	// After an interrupt it is for the next run to go on or back.
-	if interrupted := ctx.Err() != nil; interrupted || h.DryRun() {
-		return nil
-	}
 	for _, text := range s.saved.Objects {
 		object, err := cluster.Decode(text)
 		if err == nil {

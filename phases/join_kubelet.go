@@ -31,8 +31,13 @@ func (s *Join) checkNameIsFree(ctx context.Context, h *host.Host) error {
 	if live != nil && slices.ContainsFunc(live.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	}) {
+		// A Node stays Ready for most of a minute after its machine has died.
+		forget := "`kubectl delete node " + name + "`"
+		if localDataDir(s.node) != "" {
+			forget = "`slipway etcd member remove " + name + "` on a control-plane node, and " + forget
+		}
 		return report.WithFix(fmt.Errorf("the cluster has a Node called %s already, and it is Ready", name),
-			"choose another name with --node-name; if that Node is this machine's former self, run `kubectl delete node %s`", name)
+			"choose another name with --node-name; if that Node is this machine's former self, run %s", forget)
 	}
 	return err
 }

@@ -10,7 +10,6 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/checkpoint"
-	"slipway/app/cri"
 	"slipway/app/health"
 	"slipway/app/host"
 	"slipway/app/kubelet"
@@ -50,7 +49,7 @@ func (c *change) rollBack(ctx context.Context, h *host.Host) error {
 	case upgraded && err == nil:
 		h.Log.Infof("Keeping the upgraded etcd, which cannot go back a version")
 		c.saved.EtcdStarted = true
-	case upgraded && ctx.Err() == nil && !c.saved.EtcdStarted && !errors.Is(err, wait.ErrTimeout) && c.runningEtcd(ctx, h) == nil:
+	case upgraded && ctx.Err() == nil && !c.saved.EtcdStarted && !errors.Is(err, wait.ErrTimeout) && rollout.Running(ctx, h, c.node, release.Etcd) == nil:
 		h.Log.Infof("The new etcd does not start, so it goes back too")
 		err = c.rollout(nil, others).Apply(ctx, h)
 	}
@@ -87,7 +86,7 @@ func (c *change) savedFiles(ctx context.Context, h *host.Host) (forKubelet, othe
 	}
 	// The installed kubelet may be newer than the saved flags.
 	view := h.Rehearsal().WithLog(report.Discard())
-	if err := writeFiles(ctx, view, forKubelet); err != nil {
+	if err := view.WriteFiles(ctx, forKubelet); err != nil {
 		return nil, nil, err
 	}
 	flags, err := withoutRefusedFlags(ctx, view)
@@ -114,12 +113,8 @@ func (c *change) isUpgradedEtcd(ctx context.Context, h *host.Host, saved host.Fi
 	if beforeErr != nil || nowErr != nil || !newerEtcd(now, before) {
 		return false
 	}
-	running := c.runningEtcd(ctx, h)
+	running := rollout.Running(ctx, h, c.node, release.Etcd)
 	return c.saved.EtcdStarted || running == nil || running.Created.After(c.saved.Created)
-}
-
-func (c *change) runningEtcd(ctx context.Context, h *host.Host) *cri.Container {
-	return rollout.Running(ctx, h, c.node, release.Etcd)
 }
 
 // apply is a rollout that goes back if it fails.
@@ -134,7 +129,7 @@ func (c *change) forward(ctx context.Context, h *host.Host, swap rollout.Rollout
 		return failure
 	}
 	ctx = context.WithoutCancel(ctx)
-	running := c.runningEtcd(ctx, h)
+	running := rollout.Running(ctx, h, c.node, release.Etcd)
 	probe, err := health.For(h, release.Etcd)
 	if err != nil || running == nil || running.Created.Before(c.saved.Created) || probe.Check(ctx) != nil {
 		return failure

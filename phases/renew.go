@@ -45,7 +45,7 @@ func (s *Renew) Run(ctx context.Context, h *host.Host) error {
 	}
 	// Etcd reads its files for each connection, so with these in place it can be asked about its quorum.
 	// An interrupt must not come between a key and its certificate.
-	if err := writeFiles(context.WithoutCancel(ctx), h, slices.Concat(kubeletFiles, files)); err != nil {
+	if err := h.WriteFiles(context.WithoutCancel(ctx), slices.Concat(kubeletFiles, files)); err != nil {
 		return err
 	}
 	if !s.Restart {

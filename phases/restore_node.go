@@ -112,7 +112,7 @@ func (s *Restore) renewExpired(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	return writeFiles(ctx, h, slices.Concat(files, kubeletFiles))
+	return h.WriteFiles(ctx, slices.Concat(files, kubeletFiles))
 }
 
 // adaptKubelet keeps the Node's name on a machine with another host name.

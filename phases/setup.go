@@ -106,7 +106,7 @@ func (s *setup) writeKubeletFiles(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
-	return writeFiles(ctx, h, files)
+	return h.WriteFiles(ctx, files)
 }
 
 // startKubelet also replaces the components of an earlier attempt whose files have been corrected since.
@@ -179,13 +179,4 @@ func localDataDir(node *api.Node) string {
 		return ""
 	}
 	return node.Cluster.Etcd.Local.DataDir
-}
-
-func writeFiles(ctx context.Context, h *host.Host, files []host.File) error {
-	for _, file := range files {
-		if err := h.WriteFile(ctx, file); err != nil {
-			return err
-		}
-	}
-	return nil
 }

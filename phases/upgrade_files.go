@@ -172,5 +172,5 @@ func (s *Upgrade) write(ctx context.Context, h *host.Host, files []host.File) er
 	if err := s.checkpoint(ctx, h); err != nil {
 		return err
 	}
-	return writeFiles(ctx, h, files)
+	return h.WriteFiles(ctx, files)
 }

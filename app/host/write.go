@@ -47,6 +47,16 @@ func (h *Host) WriteFile(ctx context.Context, file File) error {
 	})
 }
 
+// WriteFiles writes the files in order, and stops at the first failure.
+func (h *Host) WriteFiles(ctx context.Context, files []File) error {
+	for _, file := range files {
+		if err := h.WriteFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // WriteStream writes a file that is too large for memory. It appears whole or not at all.
 func (h *Host) WriteStream(ctx context.Context, path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	return h.Apply(ctx, Change{Verb: Write, Target: path}, func() error { return replace(h.Path(path), mode, fill) })

@@ -57,7 +57,7 @@ func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Componen
 	}
 	defer runtime.Close()
 	after := h.Rehearsal().WithLog(report.Discard())
-	if err := writeAll(ctx, after, r.Files); err != nil {
+	if err := after.WriteFiles(ctx, r.Files); err != nil {
 		return nil, err
 	}
 	stale, err := staleBy(ctx, after, runtime, r.Triggers)
@@ -86,7 +86,7 @@ func (r Rollout) Apply(ctx context.Context, h *host.Host) error {
 	}
 	since := time.Now()
 	if len(affected) == 0 {
-		err = writeAll(ctx, h, r.Files)
+		err = h.WriteFiles(ctx, r.Files)
 	} else if err = turn.handOver(ctx, h); err == nil {
 		err = r.swap(ctx, h, affected)
 	}
@@ -109,7 +109,7 @@ func (r Rollout) Apply(ctx context.Context, h *host.Host) error {
 // settleKubelet restarts the kubelet if it is stale, and also before any swap: a kubelet that cannot
 // start, with a binary or a config that was changed under it, must be found while the pods still run.
 func (r Rollout) settleKubelet(ctx context.Context, h *host.Host, swapping bool) error {
-	if err := writeAll(ctx, h, r.KubeletFiles); err != nil {
+	if err := h.WriteFiles(ctx, r.KubeletFiles); err != nil {
 		return err
 	}
 	service, err := h.Service(ctx, kubelet.ServiceName)
@@ -144,7 +144,7 @@ func (r Rollout) swap(ctx context.Context, h *host.Host, components []release.Co
 		return err
 	}
 	if err = kubelet.Stop(ctx, h); err == nil {
-		err = writeAll(ctx, h, r.Files)
+		err = h.WriteFiles(ctx, r.Files)
 	}
 	if err == nil {
 		err = Retire(ctx, h, runtime, components)
@@ -163,13 +163,4 @@ func (r Rollout) await(ctx context.Context, h *host.Host, since time.Time, compo
 		}
 		return health.Await(ctx, h, components, timeout)
 	})
-}
-
-func writeAll(ctx context.Context, h *host.Host, files []host.File) error {
-	for _, file := range files {
-		if err := h.WriteFile(ctx, file); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -18,8 +18,6 @@ import (
 	"slipway/app/report"
 )
 
-const uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
-
 // adoptIdentity turns an identity file into settings: it is the discovery file, and says who the node is.
 func (s *Join) adoptIdentity(h *host.Host) (err error) {
 	if s.IdentityFile == "" {
@@ -116,9 +114,9 @@ func explainCloudProvider(ctx context.Context, h *host.Host, client *cluster.Cli
 		return nil
 	}
 	live, err := client.Node(ctx, h, node.Registration.Name)
-	if live != nil && slices.ContainsFunc(live.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == uninitializedTaint }) {
+	if live != nil && slices.ContainsFunc(live.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.UninitializedTaint }) {
 		h.Log.Infof("Node %s is waiting for a cloud controller manager to set its addresses and remove the taint %s; until then ordinary pods are not scheduled on it",
-			live.Name, uninitializedTaint)
+			live.Name, cluster.UninitializedTaint)
 	}
 	return err
 }

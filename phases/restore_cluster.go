@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -73,9 +72,7 @@ func (s *setup) releaseOtherNodes(ctx context.Context, h *host.Host, kubeconfigP
 			return
 		}
 		others = append(others, node.Name)
-		if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue && c.LastHeartbeatTime.Time.Before(s.started)
-		}) {
+		if condition, _ := cluster.ReadyCondition(node); condition.Status == corev1.ConditionTrue && condition.LastHeartbeatTime.Time.Before(s.started) {
 			ready = append(ready, node.Name)
 		}
 	})

@@ -15,6 +15,7 @@ import (
 	"slipway/api/release"
 	"slipway/api/validate"
 	"slipway/app/addon"
+	"slipway/app/cluster"
 	"slipway/app/health"
 	"slipway/app/host"
 	"slipway/app/manifest"
@@ -126,11 +127,10 @@ func (s *Upgrade) checkNodesReady(ctx context.Context, h *host.Host) preflight.R
 			return err
 		}
 		for _, node := range nodes.Items {
-			index := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
-			if index < 0 || node.Status.Conditions[index].Status == corev1.ConditionTrue {
+			ready, reported := cluster.ReadyCondition(&node)
+			if !reported || ready.Status == corev1.ConditionTrue {
 				continue
 			}
-			ready := node.Status.Conditions[index]
 			if err = fmt.Errorf("%s is not Ready: %s", node.Name, ready.Message); time.Since(ready.LastTransitionTime.Time) > readyPatience {
 				return wait.Fatal(err)
 			}

@@ -17,6 +17,9 @@ import (
 // SocketAnnotation holds a Node's CRI socket.
 const SocketAnnotation = "kubeadm.alpha.kubernetes.io/cri-socket"
 
+// UninitializedTaint is on a Node until its external cloud provider has completed it.
+const UninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
+
 // PageSize bounds the memory that a list of any length takes.
 const PageSize = 250
 
@@ -27,6 +30,16 @@ func (c *Client) Node(ctx context.Context, h *host.Host, name string) (*corev1.N
 		return nil, err
 	}
 	return node, nil
+}
+
+// ReadyCondition returns a Node's Ready condition. It is zero until one has been reported.
+func ReadyCondition(node *corev1.Node) (ready corev1.NodeCondition, reported bool) {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition, true
+		}
+	}
+	return ready, false
 }
 
 // EditNode waits for a Node to exist and applies edit to it. what names the edited part.

@@ -17,9 +17,8 @@ import (
 )
 
 const (
-	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
-	defaultEtcdQuota   = 2 << 30
-	etcdAnswerTime     = 2 * time.Second
+	defaultEtcdQuota = 2 << 30
+	etcdAnswerTime   = 2 * time.Second
 	// settleTime is how long a new Node may take to become Ready.
 	settleTime = time.Minute
 )
@@ -112,29 +111,28 @@ func judgeNode(node *corev1.Node, age time.Duration) []Finding {
 	}
 	var findings []Finding
 	for _, taint := range node.Spec.Taints {
-		if taint.Key == uninitializedTaint {
+		if taint.Key == cluster.UninitializedTaint {
 			findings = append(findings, found(Problem, "%s is waiting for an external cloud provider to initialize it (taint %s)", subject, taint.Key).
 				fix("install the provider's cloud-controller-manager, or read its log; until then ordinary pods are not scheduled here"))
 		}
 	}
 	for _, condition := range node.Status.Conditions {
 		switch condition.Type {
-		case corev1.NodeReady:
-			switch {
-			case condition.Status == corev1.ConditionTrue:
-			case age < settleTime:
-				findings = append(findings, found(Warning, "%s is not Ready yet: %s", subject, condition.Message).
-					fix("mend any problem here, and look again in a minute"))
-			default:
-				findings = append(findings, found(Problem, "%s is not Ready: %s", subject, condition.Message).
-					fix("mend the other problems here; the kubelet then reports again within ten seconds"))
-			}
 		case corev1.NodeDiskPressure, corev1.NodeMemoryPressure, corev1.NodePIDPressure:
 			if condition.Status == corev1.ConditionTrue {
 				findings = append(findings, found(Problem, "Node %s is under %s, so pods are evicted", node.Name, condition.Type).
 					fix("free some of that resource on this machine"))
 			}
 		}
+	}
+	switch ready, reported := cluster.ReadyCondition(node); {
+	case !reported || ready.Status == corev1.ConditionTrue:
+	case age < settleTime:
+		findings = append(findings, found(Warning, "%s is not Ready yet: %s", subject, ready.Message).
+			fix("mend any problem here, and look again in a minute"))
+	default:
+		findings = append(findings, found(Problem, "%s is not Ready: %s", subject, ready.Message).
+			fix("mend the other problems here; the kubelet then reports again within ten seconds"))
 	}
 	return orOK(findings, "Node %s is Ready", node.Name)
 }

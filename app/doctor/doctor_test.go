@@ -15,6 +15,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/checkpoint"
+	"slipway/app/cluster"
 	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
@@ -143,7 +144,7 @@ func TestAYoungNodeIsSaidToBeYoung(t *testing.T) {
 	node.Name = "a"
 	expect(t, judgeNode(node, 4*time.Second), "warning Node a registered only 4s ago and is not Ready yet")
 	expect(t, judgeNode(node, time.Hour), "problem Node a is not Ready")
-	node.Status.Conditions, node.Spec.Taints = nil, []corev1.Taint{{Key: uninitializedTaint}}
+	node.Status.Conditions, node.Spec.Taints = nil, []corev1.Taint{{Key: cluster.UninitializedTaint}}
 	expect(t, judgeNode(node, 4*time.Second), "problem Node a registered only 4s ago and is waiting for an external cloud provider")
 	expect(t, judgeNode(node, time.Hour), "problem Node a is waiting")
 }

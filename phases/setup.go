@@ -2,7 +2,6 @@ package phases
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
-	"slipway/app/cri"
 	"slipway/app/diagnose"
 	"slipway/app/etcd"
 	"slipway/app/health"
@@ -112,24 +110,7 @@ func (s *setup) writeKubeletFiles(ctx context.Context, h *host.Host) error {
 // startKubelet also replaces the components of an earlier attempt whose files have been corrected since.
 func (s *setup) startKubelet(ctx context.Context, h *host.Host, credentials ...string) error {
 	if s.resuming() {
-		// Until it has reached an API server, a kubelet never drops the old version of a static pod.
-		for _, component := range manifest.Present(h) {
-			credentials = append(credentials, manifest.Path(component))
-		}
-		runtime, err := cri.Dial(h, s.node.Registration.CRISocket)
-		if err != nil {
-			return err
-		}
-		defer runtime.Close()
-		// A runtime that is down is named by the wait that follows.
-		if stale, _ := rollout.Stale(ctx, h, runtime); len(stale) > 0 {
-			// The quorum may need this node's etcd, so nothing but a kill leaves the kubelet stopped.
-			ctx := context.WithoutCancel(ctx)
-			if err := kubelet.Stop(ctx, h); err != nil {
-				return err
-			}
-			return errors.Join(rollout.Retire(ctx, h, runtime, rollout.WithDependents(h, stale)), kubelet.EnsureRunning(ctx, h, credentials...))
-		}
+		return rollout.Resume(ctx, h, s.node, credentials...)
 	}
 	return kubelet.EnsureRunning(ctx, h, credentials...)
 }

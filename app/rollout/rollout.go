@@ -1,3 +1,4 @@
+// Package rollout is the one way to restart control-plane components.
 package rollout
 
 import (
@@ -64,7 +65,7 @@ func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Componen
 	if err != nil && !h.DryRun() {
 		return nil, report.WithFix(err, "%s", cri.StartAdvice(runtime.Socket))
 	}
-	return WithDependents(after, slices.DeleteFunc(stale, func(c release.Component) bool { return r.SpareEtcd && c == release.Etcd })), nil
+	return withDependents(after, slices.DeleteFunc(stale, func(c release.Component) bool { return r.SpareEtcd && c == release.Etcd })), nil
 }
 
 // Apply writes the files, restarts what is older than its files, and waits until the node is healthy.

@@ -13,7 +13,6 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
-	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/manifest"
 	"slipway/app/patch"
@@ -40,7 +39,7 @@ type replacement struct {
 	stacked bool
 }
 
-// replacements renders the pods of a node that is running. Its etcd never goes back a version.
+// replacements renders the pods of a node that is running.
 func replacements(ctx context.Context, h *host.Host, node *api.Node, patches *patch.Set, wanted []release.Component) ([]replacement, error) {
 	facts := manifest.Gather(h, node)
 	facts.ProxyEnv = proxyEnv(h)
@@ -48,11 +47,7 @@ func replacements(ctx context.Context, h *host.Host, node *api.Node, patches *pa
 	for _, component := range wanted {
 		// A manifest that does not parse is replaced like one that is absent.
 		now, _ := manifest.Read(h, component)
-		rendered := node
-		if component == release.Etcd {
-			rendered = withRunningEtcd(h, node)
-		}
-		next, err := staticPod(ctx, h, rendered, patches, component, facts)
+		next, err := staticPod(ctx, h, node, patches, component, facts)
 		if err != nil {
 			return nil, err
 		}
@@ -64,36 +59,6 @@ func replacements(ctx context.Context, h *host.Host, node *api.Node, patches *pa
 		list = append(list, replacement{component, now, next, node.Cluster.Etcd.Local != nil})
 	}
 	return list, nil
-}
-
-// proxyEnv returns this process's HTTP proxy settings, or else those that the node was set up with.
-func proxyEnv(h *host.Host) []corev1.EnvVar {
-	pod, err := manifest.Read(h, release.APIServer)
-	if env := manifest.ProxyEnv(); err != nil || len(env) > 0 {
-		return env
-	}
-	// What all three components have did not come from one's extraEnvs.
-	scheduler, err := manifest.Read(h, release.Scheduler)
-	return slices.DeleteFunc(manifest.Container(pod).Env, func(v corev1.EnvVar) bool {
-		return err != nil || !manifest.IsProxyVariable(v.Name) || !slices.Contains(manifest.Container(scheduler).Env, v)
-	})
-}
-
-// withRunningEtcd returns node, or a copy with the etcd tag on disk if that is newer and has data.
-func withRunningEtcd(h *host.Host, node *api.Node) *api.Node {
-	now, err := manifest.Read(h, release.Etcd)
-	if err != nil || node.Cluster.Etcd.Local == nil || !etcd.HasData(h, manifest.EtcdDataDir(now)) {
-		return node
-	}
-	running, err := release.ParseEtcd(manifest.Tag(now))
-	if err != nil || !manifest.EtcdVersion(node).LessThan(running.Version) {
-		return node
-	}
-	kept, local := *node, *node.Cluster.Etcd.Local
-	local.ImageTag, kept.Cluster.Etcd.Local = manifest.Tag(now), &local
-	// A spelling of the probes is no reason to restart it.
-	kept.Release.NamedProbePorts = len(manifest.Container(now).Ports) > 0
-	return &kept
 }
 
 // newerEtcd reports whether a's image is a later etcd than b's. A tag that names no version may be.

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/diagnose"
@@ -18,7 +16,6 @@ import (
 	"slipway/app/patch"
 	"slipway/app/pki"
 	"slipway/app/rollout"
-	"slipway/app/rootless"
 	"slipway/app/unfinished"
 )
 
@@ -79,14 +76,12 @@ func (s *setup) writeManifest(component release.Component) Step {
 }
 
 func (s *setup) writePod(ctx context.Context, h *host.Host, component release.Component, facts manifest.Facts) error {
-	node := s.node
 	if component == release.Etcd {
-		node = withRunningEtcd(h, node)
 		if err := h.MakeDir(ctx, localDataDir(s.node), 0o700); err != nil {
 			return err
 		}
 	}
-	pod, err := staticPod(ctx, h, node, s.patches, component, facts)
+	pod, err := staticPod(ctx, h, s.node, s.patches, component, facts)
 	if err != nil {
 		return err
 	}
@@ -131,17 +126,6 @@ func (s *setup) awaitControlPlane(ctx context.Context, h *host.Host) error {
 		}
 		return health.Await(ctx, h, present, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
 	})
-}
-
-// staticPod returns a component's pod as it should be on the node.
-func staticPod(ctx context.Context, h *host.Host, node *api.Node, patches *patch.Set, component release.Component, facts manifest.Facts) (*corev1.Pod, error) {
-	pod := manifest.Render(node, component, facts)
-	if node.Gate(release.RootlessControlPlane) {
-		if err := rootless.Demote(ctx, h, node, component, pod); err != nil {
-			return nil, err
-		}
-	}
-	return patches.Pod(h.Log, component, pod)
 }
 
 // components lists the static pods that a node should have.

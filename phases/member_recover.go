@@ -9,7 +9,6 @@ import (
 	"slipway/api/release"
 	"slipway/app/etcd"
 	"slipway/app/host"
-	"slipway/app/kubelet"
 	"slipway/app/manifest"
 	"slipway/app/pki"
 	"slipway/app/report"
@@ -141,8 +140,5 @@ func (s *Recover) start(ctx context.Context, h *host.Host) error {
 	if err := h.Rename(ctx, parkedManifest, manifest.Path(release.Etcd)); err != nil {
 		return err
 	}
-	if h.DryRun() {
-		return h.ControlService(ctx, host.Restart, kubelet.ServiceName)
-	}
-	return kubelet.EnsureRunning(ctx, h)
+	return startControlPlane(ctx, h)
 }

@@ -13,9 +13,6 @@ import (
 	"slipway/app/resolve"
 )
 
-// Confirm asks the operator a question, and returns an error unless the answer is yes.
-type Confirm func(question string) error
-
 // Reset takes a node out of its cluster and removes what init or join made.
 type Reset struct {
 	Workflow

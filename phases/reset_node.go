@@ -20,12 +20,9 @@ import (
 	"slipway/app/rootless"
 )
 
-var (
-	kubeletKubeconfig = kubeconfig.Path(kubeconfig.Kubelet)
-	unmountFlags      = map[string]int{
-		"MNT_FORCE": unix.MNT_FORCE, "MNT_DETACH": unix.MNT_DETACH, "MNT_EXPIRE": unix.MNT_EXPIRE, "UMOUNT_NOFOLLOW": unix.UMOUNT_NOFOLLOW,
-	}
-)
+var unmountFlags = map[string]int{
+	"MNT_FORCE": unix.MNT_FORCE, "MNT_DETACH": unix.MNT_DETACH, "MNT_EXPIRE": unix.MNT_EXPIRE, "UMOUNT_NOFOLLOW": unix.UMOUNT_NOFOLLOW,
+}
 
 // cleanupNode removes each file only after what it leads to, so that a killed run can be repeated.
 func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {
@@ -90,10 +87,7 @@ func (s *Reset) removeFiles(ctx context.Context, h *host.Host) error {
 			files = append(files, pki.Dir(dir).Files()...)
 		}
 	}
-	files = append(files, kubeconfig.Path(kubeconfig.BootstrapKubelet))
-	for _, spec := range kubeconfig.Specs {
-		files = append(files, kubeconfig.Path(spec.File))
-	}
+	files = append(files, allKubeconfigs()...)
 	if s.Config.CleanupTmpDir {
 		dirs = append(dirs, checkpoint.Root)
 	}

@@ -2,12 +2,10 @@ package phases
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -17,7 +15,6 @@ import (
 	"slipway/app/host"
 	"slipway/app/kubelet"
 	"slipway/app/rollout"
-	"slipway/app/wait"
 )
 
 // This file holds what a restore and a recovery have in common: both leave a cluster of one.
@@ -38,22 +35,12 @@ func (s *setup) stopControlPlane(ctx context.Context, h *host.Host) error {
 	return rollout.Retire(ctx, h, runtime, components(s.node))
 }
 
-// awaitHeartbeat waits until the kubelet has written to the API. The Node's status proves nothing: it is the backup's.
-func awaitHeartbeat(ctx context.Context, h *host.Host, node *api.Node, kubeconfigPath string, since time.Time) error {
-	client, err := cluster.Open(h, kubeconfigPath, node.Timeouts.KubernetesAPICall.Duration)
-	if err != nil {
-		return err
+// startControlPlane undoes stopControlPlane. A dry run has not stopped the kubelet, and must still report its start.
+func startControlPlane(ctx context.Context, h *host.Host) error {
+	if h.DryRun() {
+		return h.ControlService(ctx, host.Restart, kubelet.ServiceName)
 	}
-	return wait.For(ctx, h.Log, "the kubelet to report to the API", node.Timeouts.KubeletHealthCheck.Duration, func(ctx context.Context) error {
-		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: node.Registration.Name, Namespace: corev1.NamespaceNodeLease}}
-		if _, err := client.Get(ctx, h, lease); err != nil {
-			return wait.Fatal(err)
-		}
-		if renewed := lease.Spec.RenewTime; renewed == nil || renewed.Time.Before(since) {
-			return errors.New("it has not renewed its Lease")
-		}
-		return nil
-	})
+	return kubelet.EnsureRunning(ctx, h)
 }
 
 // releaseOtherNodes says of the other control-plane Nodes what the controller manager would after

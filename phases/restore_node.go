@@ -11,11 +11,14 @@ import (
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/backup"
+	"slipway/app/cluster"
 	"slipway/app/credential"
 	"slipway/app/etcd"
 	"slipway/app/host"
@@ -23,9 +26,8 @@ import (
 	"slipway/app/kubelet"
 	"slipway/app/manifest"
 	"slipway/app/pki"
+	"slipway/app/wait"
 )
-
-var adminKubeconfig = kubeconfig.Path(kubeconfig.Admin)
 
 func (s *Restore) address() netip.Addr {
 	address, _ := netip.ParseAddr(s.archive.Address)
@@ -60,10 +62,7 @@ func (s *Restore) stop(ctx context.Context, h *host.Host) error {
 // placeFiles writes all but the manifests.
 func (s *Restore) placeFiles(ctx context.Context, h *host.Host) error {
 	// Credentials that the backup lacks would be taken for its cluster's, and the kubelet prefers its rotated one.
-	foreign := append(pki.Dir(s.node.Cluster.CertificatesDir).Files(), kubeconfig.Path(kubeconfig.BootstrapKubelet))
-	for _, spec := range kubeconfig.Specs {
-		foreign = append(foreign, kubeconfig.Path(spec.File))
-	}
+	foreign := append(pki.Dir(s.node.Cluster.CertificatesDir).Files(), allKubeconfigs()...)
 	// What other commands have noted, such as an upgrade to roll back, is about the node that is being replaced.
 	names, err := h.List(kubelet.Dir)
 	if err != nil {
@@ -168,22 +167,36 @@ func (s *Restore) start(ctx context.Context, h *host.Host) error {
 			}
 		}
 	}
-	if h.DryRun() {
-		return h.ControlService(ctx, host.Restart, kubelet.ServiceName)
-	}
-	return kubelet.EnsureRunning(ctx, h)
+	return startControlPlane(ctx, h)
 }
 
 func (s *Restore) finalizeKubelet(ctx context.Context, h *host.Host) error {
 	if h.DryRun() {
 		return nil
 	}
-	path := kubeconfig.Path(kubeconfig.Kubelet)
-	if err := s.watching(ctx, h, nil, func(ctx context.Context) error { return awaitHeartbeat(ctx, h, s.node, path, s.started) }); err != nil {
+	if err := s.watching(ctx, h, nil, func(ctx context.Context) error { return s.awaitHeartbeat(ctx, h) }); err != nil {
 		return err
 	}
-	_, err := kubelet.FollowRotation(ctx, h, path)
+	_, err := kubelet.FollowRotation(ctx, h, kubeletKubeconfig)
 	return err
+}
+
+// awaitHeartbeat waits until the kubelet has written to the API. The Node's status proves nothing: it is the backup's.
+func (s *Restore) awaitHeartbeat(ctx context.Context, h *host.Host) error {
+	client, err := cluster.Open(h, kubeletKubeconfig, s.node.Timeouts.KubernetesAPICall.Duration)
+	if err != nil {
+		return err
+	}
+	return wait.For(ctx, h.Log, "the kubelet to report to the API", s.node.Timeouts.KubeletHealthCheck.Duration, func(ctx context.Context) error {
+		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: s.node.Registration.Name, Namespace: corev1.NamespaceNodeLease}}
+		if _, err := client.Get(ctx, h, lease); err != nil {
+			return wait.Fatal(err)
+		}
+		if renewed := lease.Spec.RenewTime; renewed == nil || renewed.Time.Before(s.started) {
+			return errors.New("it has not renewed its Lease")
+		}
+		return nil
+	})
 }
 
 func (s *Restore) place(ctx context.Context, h *host.Host, file backup.File) error {

@@ -127,21 +127,3 @@ func (s *setup) awaitControlPlane(ctx context.Context, h *host.Host) error {
 		return health.Await(ctx, h, present, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
 	})
 }
-
-// components lists the static pods that a node should have.
-func components(node *api.Node) []release.Component {
-	switch {
-	case !node.ControlPlane:
-		return nil
-	case node.Cluster.Etcd.Local == nil:
-		return manifest.Kubernetes
-	}
-	return manifest.All
-}
-
-func localDataDir(node *api.Node) string {
-	if !node.ControlPlane || node.Cluster.Etcd.Local == nil {
-		return ""
-	}
-	return node.Cluster.Etcd.Local.DataDir
-}

@@ -69,7 +69,7 @@ func (s *Upgrade) Phases() []Phase {
 			{Name: "coredns", Summary: "Upgrade CoreDNS and migrate its Corefile", Run: s.afterLastNode("CoreDNS", upgradeDNS)},
 			{Name: "kube-proxy", Summary: "Upgrade kube-proxy", After: atOnce, Run: s.afterLastNode("kube-proxy", upgradeProxy)},
 		}}
-		postUpgrade = Phase{Name: "post-upgrade", Summary: "Wait until the API lists the new pods", Run: s.awaitMirrorPods}
+		postUpgrade = Phase{Name: "post-upgrade", Summary: "Wait until the API lists the new pods", Run: s.calling(awaitMirrorPods)}
 	)
 	if s.First {
 		return []Phase{preflight, controlPlane, uploadConfig, kubeconfig, kubeletConfig, rights, addons, postUpgrade}

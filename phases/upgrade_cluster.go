@@ -71,10 +71,6 @@ func upgradeProxy(ctx context.Context, h *host.Host, client *cluster.Client, nod
 }
 
 // awaitMirrorPods lets the next node, and any script, see from the API that this one is done.
-func (s *Upgrade) awaitMirrorPods(ctx context.Context, h *host.Host) error {
-	return awaitMirrorPods(ctx, h, s.client, s.node)
-}
-
 func awaitMirrorPods(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
 	if h.DryRun() || !node.ControlPlane {
 		return nil

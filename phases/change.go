@@ -11,12 +11,10 @@ import (
 	"slipway/api/release"
 	"slipway/app/checkpoint"
 	"slipway/app/credential"
-	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/installed"
 	"slipway/app/kubelet"
 	"slipway/app/manifest"
-	"slipway/app/pki"
 	"slipway/app/rollout"
 )
 
@@ -98,26 +96,4 @@ func (c *change) save(ctx context.Context, h *host.Host, record checkpoint.Check
 
 func (c *change) rollout(kubeletFiles, files []host.File) rollout.Rollout {
 	return rollout.Rollout{Node: c.node, KubeletFiles: kubeletFiles, Files: files, Timeout: c.node.Timeouts.UpgradeManifests.Duration}
-}
-
-// ownMember returns a client, which the caller closes, this node's member and all members.
-func ownMember(ctx context.Context, h *host.Host, node *api.Node) (*etcd.Client, etcd.Member, etcd.Members, error) {
-	client, local, err := etcd.ConnectLocal(h, pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration)
-	if err != nil {
-		return nil, etcd.Member{}, nil, err
-	}
-	members, err := client.Within(electionPatience).Examine(ctx, h)
-	own, isMember := members.ByPeerURL(local.PeerURL)
-	if len(members) == 1 {
-		// A lone member's recorded peer URL may be stale, since nobody dials it.
-		own, isMember = members[0], true
-	}
-	if err == nil && !isMember {
-		err = fmt.Errorf("etcd has no member with this node's peer URL %s", local.PeerURL)
-	}
-	if err != nil {
-		client.Close()
-		return nil, own, nil, err
-	}
-	return client, own, members, nil
 }

@@ -12,13 +12,9 @@ import (
 	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/installed"
-	"slipway/app/pki"
 	"slipway/app/report"
 	"slipway/app/wait"
 )
-
-// memberPatience is how long a member may take to list the others.
-const memberPatience = 4 * time.Second
 
 var errNoControlPlane = report.WithFix(errors.New("this is not a control-plane node"), "run the command on one")
 
@@ -34,30 +30,6 @@ func stackedNode(ctx context.Context, h *host.Host, kubeconfigPath string) (*api
 		return nil, report.WithFix(errors.New("this node runs no etcd member"), "manage an external etcd with its own tools")
 	}
 	return node, nil
-}
-
-// examineEtcd asks this node's member about the cluster or, if that is down, those that the API knows.
-func examineEtcd(ctx context.Context, h *host.Host, node *api.Node, kubeconfigPath string) (*etcd.Client, etcd.Members, error) {
-	certs, timeout := pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration
-	client, _, err := etcd.ConnectLocal(h, certs, timeout)
-	if err != nil {
-		return nil, nil, err
-	}
-	members, localErr := client.Within(memberPatience).Examine(ctx, h)
-	if localErr == nil {
-		return client, members, nil
-	}
-	client.Close()
-	if admin := answering(ctx, h, kubeconfigPath, memberPatience); admin != nil {
-		endpoints, _ := etcd.Endpoints(ctx, h, admin)
-		if client, err = etcd.Connect(h, certs, endpoints, timeout); err == nil {
-			if members, err = client.Within(memberPatience).Examine(ctx, h); err == nil {
-				return client, members, nil
-			}
-			client.Close()
-		}
-	}
-	return nil, nil, report.WithFix(localErr, "`slipway doctor` says why this node's member is down. If most members are: %s", etcd.LostQuorumAdvice)
 }
 
 // ListMembers returns etcd's members with their health.

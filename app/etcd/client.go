@@ -51,6 +51,17 @@ func Connect(h *host.Host, certs pki.Dir, endpoints []string, timeout time.Durat
 	return client, err
 }
 
+// ConnectLocal returns a client that starts from this node's own member, and that member.
+func ConnectLocal(h *host.Host, certs pki.Dir, timeout time.Duration) (*Client, Local, error) {
+	pod, err := manifest.Read(h, release.Etcd)
+	if err != nil {
+		return nil, Local{}, err
+	}
+	local := LocalOf(pod)
+	client, err := Connect(h, certs, local.ClientURLs, timeout)
+	return client, local, err
+}
+
 // Within returns the same client with another bound on its retries.
 func (c *Client) Within(timeout time.Duration) *Client {
 	bounded := *c

@@ -7,24 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
-
-	"slipway/api/release"
-	"slipway/app/host"
-	"slipway/app/manifest"
-	"slipway/app/pki"
 )
-
-// ConnectLocal returns a client that starts from this node's own member, and that member.
-func ConnectLocal(h *host.Host, certs pki.Dir, timeout time.Duration) (*Client, Local, error) {
-	pod, err := manifest.Read(h, release.Etcd)
-	if err != nil {
-		return nil, Local{}, err
-	}
-	local := LocalOf(pod)
-	client, err := Connect(h, certs, local.ClientURLs, timeout)
-	return client, local, err
-}
 
 // Snapshot streams one member's database to w, in the format of `etcdctl snapshot save`.
 // It fails unless the checksum at the end of the stream fits.

@@ -1,0 +1,70 @@
+package phases
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"slipway/api"
+	"slipway/app/etcd"
+	"slipway/app/host"
+	"slipway/app/pki"
+	"slipway/app/report"
+)
+
+// memberPatience is how long a member may take to list the others.
+const memberPatience = 4 * time.Second
+
+// examineOrClose returns the members with their health. After an error the client is closed.
+func examineOrClose(ctx context.Context, h *host.Host, client *etcd.Client) (etcd.Members, error) {
+	members, err := client.Within(memberPatience).Examine(ctx, h)
+	if err != nil {
+		client.Close()
+	}
+	return members, err
+}
+
+// examineEtcd asks this node's member about the cluster or, if that is down, those that the API knows.
+// The caller closes the client.
+func examineEtcd(ctx context.Context, h *host.Host, node *api.Node, kubeconfigPath string) (*etcd.Client, etcd.Members, error) {
+	certs, timeout := pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration
+	client, _, err := etcd.ConnectLocal(h, certs, timeout)
+	if err != nil {
+		return nil, nil, err
+	}
+	members, localErr := examineOrClose(ctx, h, client)
+	if localErr == nil {
+		return client, members, nil
+	}
+	if admin := answering(ctx, h, kubeconfigPath, memberPatience); admin != nil {
+		endpoints, _ := etcd.Endpoints(ctx, h, admin)
+		if client, err = etcd.Connect(h, certs, endpoints, timeout); err == nil {
+			if members, err = examineOrClose(ctx, h, client); err == nil {
+				return client, members, nil
+			}
+		}
+	}
+	return nil, nil, report.WithFix(localErr, "`slipway doctor` says why this node's member is down. If most members are: %s", etcd.LostQuorumAdvice)
+}
+
+// ownMember is examineEtcd for work on this node's own member, for which no other can stand in.
+func ownMember(ctx context.Context, h *host.Host, node *api.Node) (*etcd.Client, etcd.Member, etcd.Members, error) {
+	client, local, err := etcd.ConnectLocal(h, pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration)
+	if err != nil {
+		return nil, etcd.Member{}, nil, err
+	}
+	members, err := examineOrClose(ctx, h, client)
+	if err != nil {
+		return nil, etcd.Member{}, nil, err
+	}
+	// A lone member's recorded peer URL may be stale, since nobody dials it.
+	if len(members) == 1 {
+		return client, members[0], members, nil
+	}
+	own, isMember := members.ByPeerURL(local.PeerURL)
+	if !isMember {
+		client.Close()
+		return nil, own, nil, fmt.Errorf("etcd has no member with this node's peer URL %s", local.PeerURL)
+	}
+	return client, own, members, nil
+}

@@ -85,7 +85,7 @@ func (c *change) savedFiles(ctx context.Context, h *host.Host) (forKubelet, othe
 		}
 	}
 	// The installed kubelet may be newer than the saved flags.
-	view := h.Rehearsal().WithLog(report.Discard())
+	view := h.Trial()
 	if err := view.WriteFiles(ctx, forKubelet); err != nil {
 		return nil, nil, err
 	}

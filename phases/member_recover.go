@@ -42,7 +42,7 @@ func (s *Recover) Phases() []Phase {
 func (s *Recover) Run(ctx context.Context, h *host.Host) (err error) {
 	s.started = time.Now()
 	// Parked or not, the manifest says what this node is.
-	view := h.Rehearsal().WithLog(report.Discard())
+	view := h.Trial()
 	if parked, err := h.ReadFile(parkedManifest); err == nil && !h.Exists(manifest.Path(release.Etcd)) {
 		if err := view.WriteFile(ctx, host.File{Path: manifest.Path(release.Etcd), Data: parked}); err != nil {
 			return err

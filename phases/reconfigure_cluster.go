@@ -15,7 +15,6 @@ import (
 	"slipway/app/cluster"
 	"slipway/app/host"
 	"slipway/app/kubelet"
-	"slipway/app/report"
 	"slipway/app/rollout"
 )
 
@@ -71,7 +70,7 @@ func (s *Reconfigure) saveObjects(ctx context.Context, h *host.Host, wanted []cl
 	if h.DryRun() || s.saved.Objects != nil {
 		return nil
 	}
-	rehearsal := h.Rehearsal().WithLog(report.Discard())
+	rehearsal := h.Trial()
 	if err := s.client.Ensure(ctx, rehearsal, wanted...); err != nil || len(rehearsal.Changes()) == 0 {
 		return err
 	}

@@ -117,7 +117,7 @@ func (s *Restore) verify(ctx context.Context, h *host.Host) (err error) {
 	h.Log.Infof("Verified %s", s.archive)
 	WarnAbout(h.Log, s.archive)
 
-	s.view, s.pods = h.Rehearsal().WithLog(report.Discard()), map[release.Component]*corev1.Pod{}
+	s.view, s.pods = h.Trial(), map[release.Component]*corev1.Pod{}
 	for _, file := range s.archive.Files {
 		if err := s.view.WriteFile(ctx, host.File{Path: file.Path, Data: file.Data, Opaque: true}); err != nil {
 			return err

@@ -225,10 +225,10 @@ func (s *Upgrade) showHandEdits(ctx context.Context, h *host.Host) error {
 		if running, err := manifest.ReleaseOf(pod.now); err == nil && pod.component != release.Etcd {
 			before.Release = running
 		}
-		unedited, err := replacements(ctx, h.Rehearsal().WithLog(report.Discard()), &before, s.patches, []release.Component{pod.component})
+		unedited, err := replacements(ctx, h.Trial(), &before, s.patches, []release.Component{pod.component})
 		if err != nil {
 			// Patches for the new version need not fit the old one.
-			if unedited, err = replacements(ctx, h.Rehearsal().WithLog(report.Discard()), &before, &patch.Set{}, []release.Component{pod.component}); err != nil {
+			if unedited, err = replacements(ctx, h.Trial(), &before, &patch.Set{}, []release.Component{pod.component}); err != nil {
 				return err
 			}
 		}

@@ -87,6 +87,9 @@ func (h *Host) Rehearsal() *Host {
 	return &Host{Log: h.Log, state: &state{root: h.root, dryRun: true, overlay: overlay}}
 }
 
+// Trial is a Rehearsal that prints nothing, for finding out what some changes would lead to.
+func (h *Host) Trial() *Host { return h.Rehearsal().WithLog(report.Discard()) }
+
 // DryRun reports whether this is a rehearsal. Only waits need to ask: changes go through Apply.
 func (h *Host) DryRun() bool { return h.dryRun }
 

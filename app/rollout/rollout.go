@@ -57,7 +57,7 @@ func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Componen
 		return nil, err
 	}
 	defer runtime.Close()
-	after := h.Rehearsal().WithLog(report.Discard())
+	after := h.Trial()
 	if err := after.WriteFiles(ctx, r.Files); err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package addon
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -58,9 +59,7 @@ func DNSObjects(h *host.Host, node *api.Node, patches *patch.Set, live LiveDNS) 
 		return nil, err
 	}
 	configMap := &corev1.ConfigMap{ObjectMeta: cluster.System(dnsName), Data: map[string]string{}}
-	for key, value := range live.config {
-		configMap.Data[key] = value
-	}
+	maps.Copy(configMap.Data, live.config)
 	old := live.config[corefileKey]
 	if configMap.Data[corefileKey], err = live.Corefile(node); err != nil {
 		h.Log.Warnf("keeping the Corefile as it is: %v", err)

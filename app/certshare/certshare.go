@@ -141,12 +141,7 @@ func Download(ctx context.Context, h *host.Host, client *cluster.Client, config 
 			return report.WithFix(fmt.Errorf("%s differs from the cluster's", file.Path), "move it aside, or run `slipway reset` if this node's earlier cluster is gone")
 		}
 	}
-	for _, file := range absent {
-		if err := h.WriteFile(ctx, file); err != nil {
-			return err
-		}
-	}
-	return nil
+	return h.WriteFiles(ctx, absent)
 }
 
 // ensureOwner returns the Secret of a token that expires after Lifetime, reusing an earlier upload's.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -44,11 +45,10 @@ type Pod struct {
 func (r *Runtime) StaticPods(ctx context.Context, component release.Component) ([]Pod, error) {
 	// The labels of the manifest can be patched away; the kubelet's own cannot.
 	return r.pods(ctx, func(sandbox *runtimeapi.PodSandbox) bool {
-		name := sandbox.GetMetadata().GetName()
-		prefix := string(component) + "-"
+		node, isNamed := strings.CutPrefix(sandbox.GetMetadata().GetName(), string(component)+"-")
 		labelled, hasLabel := sandbox.GetLabels()["component"]
 		return sandbox.GetMetadata().GetNamespace() == "kube-system" && isStatic(sandbox) &&
-			len(name) > len(prefix) && name[:len(prefix)] == prefix && (!hasLabel || labelled == string(component))
+			isNamed && node != "" && (!hasLabel || labelled == string(component))
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"slipway/api/release"
+	"slipway/app/manifest"
 )
 
 var configSections = map[release.Component]string{
@@ -16,14 +17,14 @@ func settingsOf(component release.Component) string {
 	if component == release.Kubelet {
 		return "the KubeletConfiguration, nodeRegistration.kubeletExtraArgs and /etc/default/kubelet"
 	}
-	return configSections[component] + " in the config and from patches, by way of " + manifestOf(component)
+	return configSections[component] + " in the config and from patches, by way of " + manifest.Path(component)
 }
 
 func flagsOf(component release.Component) string {
 	if component == release.Kubelet {
 		return "nodeRegistration.kubeletExtraArgs or /etc/default/kubelet"
 	}
-	return configSections[component] + ".extraArgs, a patch, or " + manifestOf(component)
+	return configSections[component] + ".extraArgs, a patch, or " + manifest.Path(component)
 }
 
 // hints only sharpen the next step. A failure is found, and quoted, whether or not one of them fits.

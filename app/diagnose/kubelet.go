@@ -10,13 +10,14 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/host"
+	"slipway/app/kubelet"
 )
 
 // loopingFor is how long a kubelet must keep dying, where its unit restarts it quickly.
 const loopingFor = 5 * time.Second
 
 var (
-	kubeletFiles = []string{"/var/lib/kubelet/config.yaml", "/var/lib/kubelet/kubeadm-flags.env"}
+	kubeletFiles = []string{kubelet.ConfigFile, kubelet.FlagsFile}
 	absolutePath = regexp.MustCompile(`(?:/[\w.-]+){2,}`)
 	processExit  = regexp.MustCompile(`Main process exited, code=(\w+), status=(\S+)`)
 )

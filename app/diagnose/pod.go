@@ -10,6 +10,7 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/cri"
+	"slipway/app/manifest"
 )
 
 const (
@@ -38,17 +39,13 @@ func (c crash) refused() bool {
 	return c.Finished.Sub(c.Created) < briefRun && !signalled && !says(c.words, waitingOnOthers)
 }
 
-func manifestOf(component release.Component) string {
-	return "/etc/kubernetes/manifests/" + string(component) + ".yaml"
-}
-
 func (w *watcher) lookAtPod(ctx context.Context, component release.Component) *Problem {
 	runs, err := w.containers(ctx, component)
 	if err != nil {
 		return nil //nolint:nilerr // A runtime that does not answer is a problem of its own.
 	}
 	// What came before the manifest says nothing about it.
-	written := w.modTime(manifestOf(component))
+	written := w.modTime(manifest.Path(component))
 	from := later(w.Since, written)
 	crashes := w.rememberCrashes(component, runs, from)
 	switch {
@@ -73,7 +70,7 @@ func (w *watcher) lookAtPod(ctx context.Context, component release.Component) *P
 		return crashed(w.readCrash(runs[0]))
 	}
 	if written.IsZero() {
-		problem := newProblem(component, fmt.Sprintf("%s has no manifest at %s", component, manifestOf(component)))
+		problem := newProblem(component, fmt.Sprintf("%s has no manifest at %s", component, manifest.Path(component)))
 		problem.Fix = "put the manifest back, or run the phase that writes it"
 		return problem
 	}
@@ -123,7 +120,7 @@ func keepsRefusing(crashes []crash, written time.Time) bool {
 // judgeByDependency decides about crashes that may be another component's doing.
 // They count only from the time when that one has been running for a while.
 func (w *watcher) judgeByDependency(ctx context.Context, problem *Problem, crashes []crash) *Problem {
-	if needed, has := dependsOn[problem.Component]; has && !w.modTime(manifestOf(needed)).IsZero() {
+	if needed, has := dependsOn[problem.Component]; has && !w.modTime(manifest.Path(needed)).IsZero() {
 		runs, err := w.containers(ctx, needed)
 		if err != nil {
 			return problem
@@ -173,7 +170,7 @@ func (w *watcher) kubeletCannotStart(component release.Component, from time.Time
 		if entry.time.Before(from) || backOff.MatchString(entry.text) {
 			continue
 		}
-		if line := parseLine(entry.text); line.level >= failure && strings.Contains(entry.text, manifestOf(component)) {
+		if line := parseLine(entry.text); line.level >= failure && strings.Contains(entry.text, manifest.Path(component)) {
 			errs, rejected = append(errs, entry), true
 		} else if podError.MatchString(entry.text) && pod.MatchString(entry.text) {
 			errs, rejected = append(errs, entry), rejection.MatchString(entry.text)

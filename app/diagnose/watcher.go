@@ -11,6 +11,7 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/cri"
+	"slipway/app/manifest"
 	"slipway/app/report"
 )
 
@@ -20,9 +21,6 @@ const (
 	// stuckFor is how long a failure must last whose words suggest that it may pass.
 	stuckFor = 30 * time.Second
 )
-
-// startOrder has each component after the one that it cannot work without.
-var startOrder = []release.Component{release.Etcd, release.APIServer, release.ControllerManager, release.Scheduler}
 
 // watcher remembers what earlier looks saw, since the kubelet soon removes a dead container and its log.
 type watcher struct {
@@ -42,7 +40,7 @@ type watcher struct {
 }
 
 func newWatcher(witness witness, scope Scope) *watcher {
-	scope.Components = slices.DeleteFunc(slices.Clone(startOrder), func(c release.Component) bool { return !slices.Contains(scope.Components, c) })
+	scope.Components = slices.DeleteFunc(slices.Clone(manifest.All), func(c release.Component) bool { return !slices.Contains(scope.Components, c) })
 	return &watcher{witness: witness, Scope: scope, crashes: map[release.Component][]crash{}}
 }
 

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"strconv"
 	"strings"
@@ -56,7 +55,7 @@ func judgeEtcd(members etcd.Members, quota int64) []Finding {
 	// Every member reports the alarms of all.
 	alarms := map[string]bool{}
 	for _, member := range members {
-		remove := "remove it with `slipway etcd member remove " + cmp.Or(member.Name, strconv.FormatUint(member.ID, 16)) + "`"
+		remove := "remove it with `slipway etcd member remove " + member.Label() + "`"
 		switch {
 		case member.Learner:
 			findings = append(findings, found(Warning, "the member %s is a learner, so its join has not finished and no other can begin", member.Label()).

@@ -5,6 +5,7 @@ package host
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -81,9 +82,7 @@ func (h *Host) Rehearsal() *Host {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	overlay := map[string]*File{}
-	for path, file := range h.overlay {
-		overlay[path] = file
-	}
+	maps.Copy(overlay, h.overlay)
 	return &Host{Log: h.Log, state: &state{root: h.root, dryRun: true, overlay: overlay}}
 }
 

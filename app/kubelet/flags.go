@@ -3,6 +3,7 @@ package kubelet
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -60,14 +61,10 @@ func Flags(node *api.Node, hostname string, configured []corev1.Taint) api.Args 
 // MergeTaints returns first, and then each of more whose key and effect are new.
 func MergeTaints(first, more []corev1.Taint) []corev1.Taint {
 	merged := append([]corev1.Taint{}, first...)
-next:
 	for _, taint := range more {
-		for _, present := range merged {
-			if present.MatchTaint(&taint) {
-				continue next
-			}
+		if !slices.ContainsFunc(merged, func(present corev1.Taint) bool { return present.MatchTaint(&taint) }) {
+			merged = append(merged, taint)
 		}
-		merged = append(merged, taint)
 	}
 	return merged
 }

@@ -25,6 +25,7 @@ const (
 )
 
 // Kubernetes lists the static pods that are released with Kubernetes, and All adds etcd.
+// Each comes after the one that it cannot work without.
 var (
 	Kubernetes = []release.Component{release.APIServer, release.ControllerManager, release.Scheduler}
 	All        = slices.Concat([]release.Component{release.Etcd}, Kubernetes)

@@ -12,9 +12,8 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/host"
+	"slipway/app/kubelet"
 )
-
-const kubeletDir = "/var/lib/kubelet"
 
 type kubeletVersion = *version.Version
 
@@ -93,7 +92,7 @@ func (m *machine) unlessOverridden(ctx context.Context, h *host.Host, flag strin
 		extra, _ := h.ReadFile(path)
 		unit += string(extra)
 	}
-	ours := strings.Count(unit, "--config="+kubeletDir+"/config.yaml")
+	ours := strings.Count(unit, "--config="+kubelet.ConfigFile)
 	args := m.Registration.KubeletExtraArgs
 	if ours == 0 || strings.Count(unit, "--config") > ours || strings.Contains(unit, "--"+flag) ||
 		m.Patches.Directory != "" || args.Has("config") || args.Has("config-dir") {

@@ -1,12 +1,14 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 	"strings"
 
 	"slipway/app/host"
+	"slipway/app/kubelet"
 )
 
 const (
@@ -43,10 +45,7 @@ func checkMemory(_ context.Context, h *host.Host) Result {
 
 func (m *machine) checkDisk(_ context.Context, h *host.Host) Result {
 	var result Result
-	dir := m.Registration.KubeletExtraArgs.Get("root-dir")
-	if dir == "" {
-		dir = kubeletDir
-	}
+	dir := cmp.Or(m.Registration.KubeletExtraArgs.Get("root-dir"), kubelet.Dir)
 	if space, err := h.Space(dir); err == nil && space.Total > 0 {
 		if space.Free < mebibyte {
 			result.add(Failf("no space is left for the kubelet in %s; free some", dir))

@@ -6,6 +6,7 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
+	"slipway/app/manifest"
 )
 
 // Available is one possible upgrade, in the form of kubeadm's output.
@@ -34,7 +35,7 @@ func Plan(running Versions, target *api.Node, description, etcdTag string) Avail
 	}
 	toTarget := target.Release.String()
 	add(release.Kubelet, running.Kubelets, toTarget)
-	for _, component := range []release.Component{release.APIServer, release.ControllerManager, release.Scheduler} {
+	for _, component := range manifest.Kubernetes {
 		add(component, running.Pods[component], toTarget)
 	}
 	if running.Proxy != "" && !target.Cluster.Proxy.Disabled {

@@ -48,8 +48,8 @@ func ControlPlane(cluster *api.ClusterConfiguration) []Credential {
 // KubeletClient is the certificate with which the kubelet calls the API. The kubelet rotates it.
 var KubeletClient = Credential{Name: kubeconfig.Kubelet, Issuer: pki.ClusterCA, Path: kubeconfig.Path(kubeconfig.Kubelet)}
 
-// KubeletServing returns the kubelet's serving certificate, unless it signs one for itself.
-func KubeletServing(h *host.Host) (Credential, bool) {
+// kubeletServing returns the kubelet's serving certificate, unless it signs one for itself.
+func kubeletServing(h *host.Host) (Credential, bool) {
 	serving := Credential{Name: "kubelet-serving", Issuer: pki.ClusterCA}
 	// Without these files the kubelet has neither setting.
 	flags, _ := kubelet.ReadFlags(h)

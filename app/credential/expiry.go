@@ -31,7 +31,7 @@ func Expiries(h *host.Host, cluster *api.ClusterConfiguration) (leaves, authorit
 	worker := h.Exists(KubeletClient.Path) && !slices.ContainsFunc(list, func(c Credential) bool { return c.Name != kubeconfig.Admin && h.Exists(c.Path) })
 	if worker {
 		list = []Credential{KubeletClient}
-		if serving, has := KubeletServing(h); has {
+		if serving, has := kubeletServing(h); has {
 			list = append(list, serving)
 		}
 	}

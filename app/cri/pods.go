@@ -1,7 +1,6 @@
 package cri
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -17,10 +16,8 @@ import (
 
 // Container is one run of a component.
 type Container struct {
-	ID, PodID string
-	Component release.Component
-	// Image is the reference that the manifest named, where the runtime keeps it.
-	Image           string
+	ID              string
+	Component       release.Component
 	Running, Exited bool
 	Created         time.Time
 	Finished        time.Time
@@ -37,8 +34,8 @@ type Container struct {
 type Pod struct {
 	ID, Name, Namespace string
 	// Static pods come from a manifest, not from the API.
-	Ready, Static bool
-	Created       time.Time
+	Static  bool
+	Created time.Time
 }
 
 // StaticPods returns the sandboxes of a control-plane component, newest first.
@@ -71,7 +68,6 @@ func (r *Runtime) pods(ctx context.Context, keep func(*runtimeapi.PodSandbox) bo
 				ID:        sandbox.GetId(),
 				Name:      sandbox.GetMetadata().GetName(),
 				Namespace: sandbox.GetMetadata().GetNamespace(),
-				Ready:     sandbox.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY,
 				Static:    isStatic(sandbox),
 				Created:   time.Unix(0, sandbox.GetCreatedAt()),
 			})
@@ -110,9 +106,7 @@ func (r *Runtime) Containers(ctx context.Context, component release.Component) (
 		state := detail.GetStatus()
 		containers = append(containers, Container{
 			ID:         listed.GetId(),
-			PodID:      listed.GetPodSandboxId(),
 			Component:  component,
-			Image:      cmp.Or(listed.GetImage().GetUserSpecifiedImage(), state.GetImage().GetImage()),
 			Running:    state.GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING,
 			Exited:     state.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED,
 			Created:    time.Unix(0, state.GetCreatedAt()),

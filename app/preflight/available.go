@@ -26,15 +26,15 @@ func PortFree(address string, port int32) Check {
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			return Result{}
 		}
-		if holder := PortHolder(h, port); holder != "" {
+		if holder := portHolder(h, port); holder != "" {
 			return Failf("Port %d is in use by %s; stop it, or run reset if it is left from an earlier cluster", port, holder)
 		}
 		return Failf("Port %d is in use; stop what `ss -ltnp` shows there, or run reset if it is left from an earlier cluster", port)
 	}}
 }
 
-// PortHolder names a process that listens on a TCP port, or returns "".
-func PortHolder(h *host.Host, port int32) string {
+// portHolder names a process that listens on a TCP port, or returns "".
+func portHolder(h *host.Host, port int32) string {
 	const localAddress, state, inode, listening = 1, 3, 9, "0A"
 	var sockets []string
 	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {

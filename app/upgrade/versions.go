@@ -32,7 +32,7 @@ type Versions struct {
 func Survey(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node, configured release.Release) (Versions, error) {
 	v := Versions{Configured: configured, Pods: map[release.Component]map[string]string{}, Kubelets: map[string]string{}}
 	for _, component := range manifest.All {
-		tags, err := PodTags(ctx, h, client, component)
+		tags, err := podTags(ctx, h, client, component)
 		if err != nil {
 			return v, err
 		}
@@ -56,8 +56,8 @@ func Survey(ctx context.Context, h *host.Host, client *cluster.Client, node *api
 	return v, err
 }
 
-// PodTags returns the image tag of a component's mirror pod on each node.
-func PodTags(ctx context.Context, h *host.Host, client *cluster.Client, component release.Component) (map[string]string, error) {
+// podTags returns the image tag of a component's mirror pod on each node.
+func podTags(ctx context.Context, h *host.Host, client *cluster.Client, component release.Component) (map[string]string, error) {
 	tags := map[string]string{}
 	if client == nil {
 		return tags, nil
@@ -72,7 +72,7 @@ func PodTags(ctx context.Context, h *host.Host, client *cluster.Client, componen
 
 // Behind names the other nodes whose API server is not yet at node's version.
 func Behind(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) ([]string, error) {
-	tags, err := PodTags(ctx, h, client, release.APIServer)
+	tags, err := podTags(ctx, h, client, release.APIServer)
 	maps.DeleteFunc(tags, func(name, tag string) bool {
 		return name == node.Registration.Name || tag == api.ImageTag(node.Image(release.APIServer))
 	})

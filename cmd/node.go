@@ -1,18 +1,11 @@
 package cmd
 
 import (
-	"bytes"
-	"os"
-
 	"github.com/spf13/cobra"
 
-	"slipway/api"
-	"slipway/api/load"
 	"slipway/app/cluster"
 	"slipway/app/identity"
 )
-
-const inventoryUsage = "The file that lists each node's name, provider ID and addresses, or - for standard input"
 
 func (c *cli) node() *cobra.Command {
 	return group("node", "Give kubelets the certificates that an inventory bears out", c.nodeIssue(), c.nodeApprove())
@@ -65,31 +58,4 @@ func (c *cli) nodeApprove() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-// inventoryFile is an inventory that may be edited while a command runs.
-type inventoryFile struct {
-	path string
-	// inventory is what data, the last valid content, says.
-	data      []byte
-	inventory api.Inventory
-}
-
-// load returns what the file says now. A pipe is read only once.
-func (f *inventoryFile) load() (api.Inventory, error) {
-	if info, err := os.Stat(f.path); f.inventory != nil && (f.path == "-" || f.path == "/dev/stdin" || err == nil && !info.Mode().IsRegular()) {
-		return f.inventory, nil
-	}
-	data, problems := load.Read(f.path)
-	if problems != nil {
-		return nil, problems
-	}
-	if f.inventory == nil || !bytes.Equal(data, f.data) {
-		inventory, problems := load.Inventory(f.path, data)
-		if problems != nil {
-			return nil, problems
-		}
-		f.data, f.inventory = data, inventory
-	}
-	return f.inventory, nil
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -75,19 +73,6 @@ func (c *cli) nodeIssue() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-func (f *inventoryFile) entry(name string) (api.InventoryEntry, error) {
-	inventory, err := f.load()
-	entry, listed := inventory[name]
-	if err != nil || listed {
-		return entry, err
-	}
-	err = fmt.Errorf("%s lists no node called %q", f.path, name)
-	if nearest := api.Nearest(name, slices.Sorted(maps.Keys(inventory))); nearest != "" {
-		return entry, report.WithFix(err, "add an entry for it, or write %s", nearest)
-	}
-	return entry, report.WithFix(err, "add an entry for it")
 }
 
 // findIssuer takes the cluster from the config and flags, or from the control plane that runs here.

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
-	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api/release"
@@ -46,20 +44,22 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 		h.Log.Infof("This node has no etcd member")
 		return nil
 	}
+	store := etcd.Store{Local: etcd.Local{DataDir: dataDir}}
 	if pod, err := manifest.Read(h, release.Etcd); err == nil {
+		store = etcd.StoreOf(pod)
 		if err := s.leaveEtcd(ctx, h, pod); err != nil {
 			if ctx.Err() != nil || errors.Is(err, errStillNeeded) {
 				return err
 			}
 			h.Log.Warnf("cannot take this node's member out of etcd: %v; if the cluster lives on, run `slipway etcd member remove %s` on another control-plane node",
-				err, etcd.LocalOf(pod).Name)
+				err, store.Name)
 		}
 	}
 	if err := kubelet.Stop(ctx, h); err != nil {
 		return err
 	}
 	stopErr := rollout.Retire(ctx, h, s.runtime, []release.Component{release.Etcd, release.APIServer})
-	inUse := !h.DryRun() && isDatabaseOpen(h, dataDir)
+	inUse := !h.DryRun() && store.DatabaseOpen(h)
 	if stopErr != nil && inUse {
 		return report.WithFix(fmt.Errorf("an etcd is running on %s, and cannot be stopped: %w", dataDir, stopErr), "start the container runtime, then run reset again")
 	} else if stopErr != nil {
@@ -68,19 +68,9 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 	// An init whose checks were waived may have pointed its manifest at another etcd's directory.
 	if inUse {
 		h.Log.Warnf("leaving %s: an etcd that is not this node's pod is running on it", dataDir)
-	} else if err := h.Empty(ctx, dataDir); err != nil {
+	} else if err := store.Erase(ctx, h); err != nil {
 		return err
 	}
 	// A kubelet that starts again must not begin a new etcd here.
 	return h.RemoveFile(ctx, manifest.Path(release.Etcd))
-}
-
-// isDatabaseOpen looks for the lock that a running etcd holds.
-func isDatabaseOpen(h *host.Host, dataDir string) bool {
-	database, err := os.Open(h.Path(etcd.Store{Local: etcd.Local{DataDir: dataDir}}.Database()))
-	if err != nil {
-		return false
-	}
-	defer database.Close()
-	return errors.Is(unix.Flock(int(database.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
 }

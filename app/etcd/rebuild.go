@@ -16,35 +16,9 @@ import (
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
-	corev1 "k8s.io/api/core/v1"
 
 	"slipway/app/host"
-	"slipway/app/manifest"
 )
-
-// Store is a member's data on disk. New data is built beside the old and then renamed into place,
-// all inside the data directory, which may be a mount point.
-type Store struct {
-	Local
-	// walDir is set if the log is kept outside the data directory.
-	walDir string
-	owner  *corev1.PodSecurityContext
-}
-
-// StoreOf returns the store of an etcd pod.
-func StoreOf(pod *corev1.Pod) Store {
-	store := Store{Local: LocalOf(pod), owner: pod.Spec.SecurityContext}
-	if dir, _ := manifest.HostPath(pod, manifest.Args(pod).Get("wal-dir")); dir != store.member()+"/wal" {
-		store.walDir = dir
-	}
-	return store
-}
-
-func (s Store) member() string  { return filepath.Join(s.DataDir, "member") }
-func (s Store) staging() string { return filepath.Join(s.DataDir, ".rebuilding") }
-
-// Database is the file in which the member keeps its keys.
-func (s Store) Database() string { return s.member() + "/snap/db" }
 
 // Source is what a store is rebuilt from.
 type Source struct {
@@ -155,16 +129,14 @@ func (s Store) moveLog(ctx context.Context, h *host.Host, stamp string) error {
 	if s.walDir == "" || !h.Exists(built) {
 		return nil
 	}
-	names, err := h.List(s.walDir)
+	names, err := s.segments(h)
 	if err != nil {
 		return err
 	}
 	aside := vacant(h, s.walDir+"/before-"+stamp)
 	for _, name := range names {
-		if strings.HasSuffix(name, ".wal") {
-			if err := h.Rename(ctx, filepath.Join(s.walDir, name), filepath.Join(aside, name)); err != nil {
-				return err
-			}
+		if err := h.Rename(ctx, filepath.Join(s.walDir, name), filepath.Join(aside, name)); err != nil {
+			return err
 		}
 	}
 	err = h.WriteStream(ctx, s.walDir+first, host.Private, func(w io.Writer) error {

@@ -76,7 +76,7 @@ func (c *change) save(ctx context.Context, h *host.Host, record checkpoint.Check
 		}
 	}
 	var source *checkpoint.Snapshot
-	if snapshot && c.node.ControlPlane && h.Exists(manifest.Path(release.Etcd)) {
+	if snapshot && slices.Contains(components(c.node), release.Etcd) && h.Exists(manifest.Path(release.Etcd)) {
 		client, own, _, err := ownMember(ctx, h, c.node)
 		if err != nil && !h.DryRun() {
 			return fmt.Errorf("cannot save a snapshot of etcd: %w", err)

@@ -67,3 +67,14 @@ func TestRollbackKeepsEncryptionOn(t *testing.T) {
 		t.Errorf("got %q, %v", losses, err)
 	}
 }
+
+func TestAnExternalEtcdGetsNoSnapshotEvenWithAManifestHere(t *testing.T) {
+	h := host.New(t.TempDir(), report.Discard())
+	if err := manifest.Write(t.Context(), h, release.Etcd, manifest.Render(nodeAt(t, "1.34.3", nil), release.Etcd, manifest.Facts{})); err != nil {
+		t.Fatal(err)
+	}
+	c := change{node: nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd = api.Etcd{External: &api.ExternalEtcd{}} })}
+	if err := c.save(t.Context(), h, checkpoint.Checkpoint{Command: applyCommand}, true); err != nil || c.saved.HasSnapshot {
+		t.Errorf("got %+v, %v", c.saved, err)
+	}
+}

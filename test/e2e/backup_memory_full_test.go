@@ -31,7 +31,8 @@ wait $pid && echo $peak $anon`
 // Etcd's library maps the whole database, so only the anonymous memory of a restore can be flat.
 func TestBackupMemoryStaysFlat(t *testing.T) {
 	const allowance = 32 << 10
-	l := labtest.New(t)
+	// Its gigabytes of writes would stall the etcd of any other test.
+	l := labtest.Alone(t)
 	node := l.Node(1)
 	node.Init("slipway", "--skip-phases", "addon")
 	type usage struct{ peak, anon int }

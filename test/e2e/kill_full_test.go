@@ -4,7 +4,7 @@ package e2e
 
 import (
 	"flag"
-	"math/rand/v2"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -78,16 +78,24 @@ func TestKillsOfRestore(t *testing.T) {
 	})
 }
 
-// TestRollbackAfterEveryKill kills each upgrade once, a little later than the one before, and goes back from there.
+// TestRollbackAfterEveryKill deals the points out to several clusters, so that they can work side by side.
 func TestRollbackAfterEveryKill(t *testing.T) {
+	const clusters = 4
+	for first := 1; first <= clusters; first++ {
+		t.Run(fmt.Sprint("from point ", first), func(t *testing.T) { rollBackAfterKills(t, first, clusters**killStride) })
+	}
+}
+
+// rollBackAfterKills kills each upgrade once, step points later than the one before, and goes back from there.
+func rollBackAfterKills(t *testing.T, first, step int) {
 	host := killableNode(t, labtest.New(t), 1, killFrom)
 	host.Init("slipway")
 	host.AwaitReady(host.Name())
 	want, keys, writer := mustReadNodeState(t, host, host), keyLedger{}, host.StartWriter()
 	keys.audit(t, "init", host, true)
-	random, kills := rand.New(rand.NewPCG(*killSeed, 0)), 0
-	for point := 0; !t.Failed(); kills++ {
-		point += 1 + random.IntN(2**killStride-1)
+	kills := 0
+	for ; !t.Failed(); kills++ {
+		point := first + kills*step
 		host.WriteFile(killLog, "")
 		result, points := runUntilKill(host, point, killUpgrade)
 		if result.Code == 0 && kills > 0 {

@@ -129,6 +129,21 @@ func TestLabPowerAndLinks(t *testing.T) {
 	}
 }
 
+func TestLabSitesAreApart(t *testing.T) {
+	l := labtest.New(t)
+	near, far := l.Boot(1), labtest.Alone(t).Boot(1)
+	neighbour := l.Boot(2)
+	near.WriteFile("/etc/mark", "")
+	if far.Exists("/etc/mark") || far.IP() != near.IP() {
+		t.Error("each site's node1 must have its own disk, and the same address")
+	}
+	ping := []string{"busybox", "ping", "-c1", "-W1", neighbour.IP().String()}
+	near.Must(ping...)
+	if result := far.Run(ping...); result.Code == 0 {
+		t.Errorf("a host reached another site: %s", result)
+	}
+}
+
 func TestLabLoadBalancerOutlivesABackend(t *testing.T) {
 	l := labtest.New(t)
 	first, second := l.Boot(1), l.Boot(2)

@@ -14,6 +14,7 @@ import (
 
 // Both hosts get only what was built from a clone of the last commit.
 func TestPackages(t *testing.T) {
+	l := labtest.New(t)
 	repository, err := filepath.Abs("../..")
 	if err != nil {
 		t.Fatal(err)
@@ -27,7 +28,6 @@ func TestPackages(t *testing.T) {
 	runInClone(t, clone+"/dist", "sha256sum", "--check", "SHA256SUMS")
 	runInClone(t, clone+"/staged/opt/slipway", "grep", "^ExecStart=/opt/slipway/bin/slipway ", "lib/systemd/system/slipway-renew.service")
 
-	l := labtest.New(t)
 	packaged, cloned := l.Boot(1), l.Boot(2)
 	for host, name := range map[*labtest.Host]string{packaged: "slipway_99.1.2_amd64.deb", cloned: "slipway_99.1.2_linux_amd64.tar.gz"} {
 		data, err := os.ReadFile(filepath.Join(clone, "dist", name))

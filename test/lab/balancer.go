@@ -37,9 +37,9 @@ type Balancer struct {
 
 // Balance serves 10.77.0.200:6443, or [fd77::200]:6443 for IPv6, and passes each
 // connection to a backend that accepts it. Backends need not be up yet.
-func (*Lab) Balance(family Family, backends ...string) (*Balancer, error) {
+func (l *Lab) Balance(family Family, backends ...string) (*Balancer, error) {
 	var listener net.Listener
-	if err := inNetns(switchNetns, func() (err error) {
+	if err := inNetns(l.site.switchNetns(), func() (err error) {
 		listener, err = net.Listen("tcp", netip.AddrPortFrom(family.address(balancerNumber), apiPort).String())
 		return err
 	}); err != nil {
@@ -51,7 +51,7 @@ func (*Lab) Balance(family Family, backends ...string) (*Balancer, error) {
 		Control:         limitSilence,
 	}
 	return startBalancer(listener, backends, func(ctx context.Context, address string) (net.Conn, error) {
-		return dial(ctx, dialer, "tcp", address)
+		return l.site.dial(ctx, dialer, "tcp", address)
 	}), nil
 }
 

@@ -46,14 +46,15 @@ func (l *Lab) Boot(ctx context.Context, number int, options ...Option) (*Host, e
 	if err := checkVersion(wanted.version); err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(recordPath(number)); err == nil {
+	if _, err := os.Stat(l.site.recordPath(number)); err == nil {
 		return nil, fmt.Errorf("node%d is already up", number)
 	}
 	host := &Host{record{
+		Site:     l.site,
 		Number:   number,
 		IPv6Only: wanted.ipv6Only,
 		Layers:   []string{l.cache.Programs(), l.cache.RootFS()},
-		Disk:     filepath.Join(l.cache.Disks(), strconv.Itoa(number)),
+		Disk:     filepath.Join(l.cache.Disks(), l.site.label(strconv.Itoa(number))),
 	}}
 	if err := l.commission(ctx, host, wanted.version); err != nil {
 		return nil, errors.Join(fmt.Errorf("boot %s: %w", host.Name(), err), host.Destroy())
@@ -134,7 +135,7 @@ func (h *Host) startInit() (exited <-chan error, err error) {
 		return nil, err
 	}
 	defer func() { _ = console.Close() }()
-	cmd := helperCommand(bootHelper, recordPath(h.record.Number))
+	cmd := helperCommand(bootHelper, h.record.path())
 	cmd.Stdout, cmd.Stderr = console, console
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC
 	if err := inNetns(h.netns(), cmd.Start); err != nil {
@@ -182,7 +183,7 @@ func (h *Host) Destroy() error {
 	if err := h.PowerOff(); err != nil {
 		return fmt.Errorf("destroy %s: %w", h.Name(), err)
 	}
-	return errors.Join(os.RemoveAll(h.record.Disk), os.RemoveAll(recordPath(h.record.Number)))
+	return errors.Join(os.RemoveAll(h.record.Disk), os.RemoveAll(h.record.path()))
 }
 
 // kill accepts that the process may have ended by itself.

@@ -42,6 +42,7 @@ func NewestVersion() string { return slices.Max(Versions()) }
 // Lab is the right to boot hosts. It must be closed.
 type Lab struct {
 	cache   cache.Cache
+	site    site
 	release func() error
 }
 
@@ -75,7 +76,7 @@ func Open(ctx context.Context, log io.Writer) (*Lab, error) {
 	l := &Lab{cache: prepared, release: func() error {
 		return errors.Join(sweep(prepared), dismissReaper(), lock.Close())
 	}}
-	if err := errors.Join(sweep(prepared), createSwitch()); err != nil {
+	if err := errors.Join(sweep(prepared), l.site.createSwitch()); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
@@ -96,7 +97,7 @@ func Keep(ctx context.Context, log io.Writer) (*Lab, error) {
 		return nil, err
 	}
 	if !kept() {
-		if err := errors.Join(sweep(prepared), createSwitch(), os.WriteFile(keptMarker, nil, 0o644)); err != nil {
+		if err := errors.Join(sweep(prepared), site(0).createSwitch(), os.WriteFile(keptMarker, nil, 0o644)); err != nil {
 			return nil, errors.Join(err, lock.Close())
 		}
 	}
@@ -120,7 +121,7 @@ func Find(number int) (*Host, error) {
 	if err := requireRoot(); err != nil {
 		return nil, err
 	}
-	host, err := loadHost(number)
+	host, err := readRecord(site(0).recordPath(number))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("node%d is not up; boot it with `lab up %[1]d`", number)
 	}
@@ -133,7 +134,7 @@ func Find(number int) (*Host, error) {
 // Down waits for the lab and destroys all hosts, kept ones too.
 func Down(log io.Writer) error {
 	if shared() {
-		return destroyHosts()
+		return destroyHosts(everyHost)
 	}
 	located, err := cache.Locate(log)
 	if err != nil {
@@ -181,6 +182,6 @@ func kept() bool {
 	if _, err := os.Stat(keptMarker); err != nil {
 		return false
 	}
-	hosts, err := loadHosts()
+	hosts, err := loadHosts(everyHost)
 	return err != nil || slices.ContainsFunc(hosts, (*Host).Running)
 }

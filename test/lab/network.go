@@ -12,9 +12,7 @@ import (
 	"strings"
 )
 
-// switchNetns holds the bridge that joins the hosts. It routes between their
-// pod ranges and silently drops everything bound elsewhere.
-const switchNetns = "slipway-switch"
+const netnsPrefix = "slipway-"
 
 var (
 	routerSysctls = map[string]string{
@@ -33,13 +31,17 @@ var (
 	}
 )
 
-func (h *Host) netns() string { return "slipway-" + h.Name() }
+func (h *Host) netns() string { return netnsPrefix + h.record.Site.label(h.Name()) }
+
+func (h *Host) onSwitch(commands ...string) error {
+	return ip(h.record.Site.switchNetns(), commands...)
+}
 
 // macAddress is fixed, so that neighbours' caches stay true across a reboot.
 func macAddress(number int) string { return fmt.Sprintf("02:77:00:00:00:%02x", number) }
 
-func createSwitch() error {
-	if err := createNetns(switchNetns, routerSysctls, switchSysctls); err != nil {
+func (s site) createSwitch() error {
+	if err := createNetns(s.switchNetns(), routerSysctls, switchSysctls); err != nil {
 		return err
 	}
 	commands := []string{"link add br0 address " + macAddress(gatewayNumber) + " up type bridge mcast_snooping 0"}
@@ -49,7 +51,7 @@ func createSwitch() error {
 			"address add "+family.prefix(balancerNumber)+" dev br0",
 			"route add blackhole "+family.everywhere())
 	}
-	return ip(switchNetns, commands...)
+	return ip(s.switchNetns(), commands...)
 }
 
 // plugIn gives the host a fresh network stack with a link to the switch.
@@ -67,7 +69,7 @@ func (h *Host) plugIn() error {
 			"address add "+family.prefix(number)+" dev eth0",
 			fmt.Sprintf("route add %s via %s", family.everywhere(), family.address(gatewayNumber)))
 	}
-	if err := ip(switchNetns, onSwitch...); err != nil {
+	if err := h.onSwitch(onSwitch...); err != nil {
 		return err
 	}
 	return ip(h.netns(), onHost...)
@@ -76,30 +78,30 @@ func (h *Host) plugIn() error {
 // unplug deletes the host's link, if it has one. Left to the deletion of the
 // namespace, it would linger and keep its name from the next boot.
 func (h *Host) unplug() error {
-	if plugged := ip(switchNetns, "link show "+h.Name()) == nil; !plugged {
+	if plugged := h.onSwitch("link show "+h.Name()) == nil; !plugged {
 		return nil
 	}
-	return ip(switchNetns, "link delete "+h.Name())
+	return h.onSwitch("link delete " + h.Name())
 }
 
 // CutLink drops all traffic to and from the host, which sees no change in its interface.
-func (h *Host) CutLink() error { return ip(switchNetns, "link set "+h.Name()+" nomaster") }
+func (h *Host) CutLink() error { return h.onSwitch("link set " + h.Name() + " nomaster") }
 
 // RestoreLink undoes CutLink.
-func (h *Host) RestoreLink() error { return ip(switchNetns, "link set "+h.Name()+" master br0") }
+func (h *Host) RestoreLink() error { return h.onSwitch("link set " + h.Name() + " master br0") }
 
 // Dial connects from the lab's switch to an IP address and port. It cannot
 // reach anything outside the lab.
-func (*Lab) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	return dial(ctx, new(net.Dialer), network, address)
+func (l *Lab) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return l.site.dial(ctx, new(net.Dialer), network, address)
 }
 
-func dial(ctx context.Context, dialer *net.Dialer, network, address string) (conn net.Conn, err error) {
+func (s site) dial(ctx context.Context, dialer *net.Dialer, network, address string) (conn net.Conn, err error) {
 	// A name would be resolved and dialled on other threads, outside the lab.
 	if _, err := netip.ParseAddrPort(address); err != nil {
 		return nil, fmt.Errorf("dial %s: the lab needs an IP address and a port: %w", address, err)
 	}
-	err = inNetns(switchNetns, func() (err error) {
+	err = inNetns(s.switchNetns(), func() (err error) {
 		conn, err = dialer.DialContext(ctx, network, address)
 		return err
 	})
@@ -108,8 +110,8 @@ func dial(ctx context.Context, dialer *net.Dialer, network, address string) (con
 
 // Listen accepts TCP connections from hosts on a port of the switch, whose
 // addresses are 10.77.0.254 and fd77::254.
-func (*Lab) Listen(port uint16) (listener net.Listener, err error) {
-	err = inNetns(switchNetns, func() (err error) {
+func (l *Lab) Listen(port uint16) (listener net.Listener, err error) {
+	err = inNetns(l.site.switchNetns(), func() (err error) {
 		listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: int(port)})
 		return err
 	})

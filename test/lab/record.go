@@ -11,6 +11,7 @@ import (
 // record is all that another process needs to use or destroy a host. Each
 // resource is recorded before it is created, so a kill cannot orphan one.
 type record struct {
+	Site     site
 	Number   int
 	IPv6Only bool
 	Layers   []string // the read-only layers of the root filesystem, top first
@@ -19,20 +20,21 @@ type record struct {
 	InitPID  int
 }
 
-func recordPath(number int) string { return fmt.Sprintf("%s/%d.json", recordsDir, number) }
+func (r *record) path() string { return r.Site.recordPath(r.Number) }
 
 func (r *record) save() error {
 	encoded, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return replaceFile(recordPath(r.Number), encoded, 0o644)
+	return replaceFile(r.path(), encoded, 0o644)
 }
 
-func loadHost(number int) (*Host, error) { return readRecord(recordPath(number)) }
+// everyHost is the pattern for the hosts of all sites.
+const everyHost = "*"
 
-func loadHosts() ([]*Host, error) {
-	paths, err := filepath.Glob(recordsDir + "/*.json")
+func loadHosts(pattern string) ([]*Host, error) {
+	paths, err := filepath.Glob(recordsDir + "/" + pattern + ".json")
 	var hosts []*Host
 	for _, path := range paths {
 		host, readErr := readRecord(path)

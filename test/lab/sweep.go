@@ -10,14 +10,14 @@ import (
 
 // sweep removes every trace of any run. The caller holds the lock.
 func sweep(c cache.Cache) error {
-	if err := destroyHosts(); err != nil {
+	if err := destroyHosts(everyHost); err != nil {
 		return err
 	}
-	return errors.Join(deleteNetns(switchNetns), os.RemoveAll(c.Disks()), os.RemoveAll(keptMarker))
+	return errors.Join(deleteSwitches(), os.RemoveAll(c.Disks()), os.RemoveAll(keptMarker))
 }
 
-func destroyHosts() error {
-	hosts, err := loadHosts()
+func destroyHosts(pattern string) error {
+	hosts, err := loadHosts(pattern)
 	for _, host := range hosts {
 		err = errors.Join(err, host.Destroy())
 	}

@@ -1,4 +1,4 @@
-// Package labtest gives a test its own lab. Whatever goes wrong with the lab
+// Package labtest gives a test its own hosts. Whatever goes wrong with the lab
 // fails the test, so call its methods from the test's goroutine; Host.Start
 // runs commands side by side.
 package labtest
@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,26 +19,60 @@ const (
 	logsTimeout = 30 * time.Second
 )
 
-// Lab is the lab, held for one test.
+// Lab is one test's site in the lab.
 type Lab struct {
 	*lab.Lab
 	t testing.TB
 }
 
-// New waits until the lab is free and holds it until t and its subtests end.
+// New marks t as parallel, and gives it a site of its own until it and its subtests end.
 // Subtests must not call New again.
-func New(t testing.TB) *Lab {
+func New(t *testing.T) *Lab {
 	t.Helper()
-	held, err := lab.Open(t.Context(), os.Stderr)
+	t.Parallel()
+	return Alone(t)
+}
+
+// Alone is New for a test that no other may run beside.
+func Alone(t *testing.T) *Lab {
+	t.Helper()
+	site, err := hold(t).NewSite()
 	check(t, err)
-	since := time.Now()
 	t.Cleanup(func() {
-		t.Logf("held the lab for %s", time.Since(since).Round(time.Second))
-		if err := held.Close(); err != nil {
-			t.Errorf("take the lab down: %v", err)
+		if err := site.Close(); err != nil {
+			t.Errorf("take the site down: %v", err)
 		}
 	})
-	return &Lab{Lab: held, t: t}
+	return &Lab{Lab: site, t: t}
+}
+
+// run is the lab, which this process holds while any of its tests needs it.
+var run struct {
+	sync.Mutex
+	lab   *lab.Lab
+	tests int
+}
+
+func hold(t *testing.T) *lab.Lab {
+	t.Helper()
+	run.Lock()
+	defer run.Unlock()
+	if run.tests == 0 {
+		opened, err := lab.Open(t.Context(), os.Stderr)
+		check(t, err)
+		run.lab = opened
+	}
+	run.tests++
+	t.Cleanup(func() {
+		run.Lock()
+		defer run.Unlock()
+		if run.tests--; run.tests == 0 {
+			if err := run.lab.Close(); err != nil {
+				t.Errorf("take the lab down: %v", err)
+			}
+		}
+	})
+	return run.lab
 }
 
 // Boot boots a bare host, whose logs are printed if the test fails.

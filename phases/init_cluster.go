@@ -75,6 +75,7 @@ func (s *Init) bootstrapToken(ctx context.Context, h *host.Host) error {
 	var group errgroup.Group
 	group.Go(func() error { return s.ensureTokens(ctx, h, client) })
 	group.Go(func() error { return client.Ensure(ctx, h, cluster.NodeRules()...) })
+	s.hurryControllers(ctx, h, client)
 	if err := group.Wait(); err != nil {
 		return err
 	}

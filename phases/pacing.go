@@ -8,10 +8,12 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
+	"slipway/app/cluster"
 	"slipway/app/cri"
 	"slipway/app/health"
 	"slipway/app/host"
 	"slipway/app/kubelet"
+	"slipway/app/manifest"
 	"slipway/app/wait"
 )
 
@@ -21,6 +23,18 @@ const (
 	proxyPatience = 20 * time.Second
 	serviceDial   = 100 * time.Millisecond
 )
+
+// hurryControllers makes the accounts that a new controller manager would spend five seconds making
+// behind its own rate limit, during which it signs nothing for a node that joins.
+func (s *Init) hurryControllers(ctx context.Context, h *host.Host, client *cluster.Client) {
+	pod, err := manifest.Read(h, release.ControllerManager)
+	if err != nil || !s.Whole() || !manifest.RunsDefaultControllers(pod) {
+		return
+	}
+	if err := client.CreateControllerAccounts(ctx, h.Quietly()); err != nil {
+		h.Log.Debugf("The controller manager will make its own accounts: %v", err)
+	}
+}
 
 // awaitServiceAddress holds CoreDNS back, on a node where it could start at once, until kube-proxy
 // has programmed the API's Service. A connection that begins before then hangs for 30 seconds.

@@ -23,6 +23,7 @@ const EndpointAnnotation = "kubeadm.kubernetes.io/kube-apiserver.advertise-addre
 const (
 	controllerManagerPort = 10257
 	schedulerPort         = 10259
+	defaultControllers    = "*,bootstrapsigner,tokencleaner"
 	systemTrustDir        = "/etc/ssl/certs"
 	flexVolumeDir         = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 )
@@ -85,7 +86,7 @@ func controllerManager(node *api.Node, facts Facts) blueprint {
 	values["requestheader-client-ca-file"] = certs.Cert(pki.FrontProxyCA)
 	values["service-account-private-key-file"] = certs.Key(pki.ServiceAccount)
 	values["use-service-account-credentials"] = "true"
-	values["controllers"] = "*,bootstrapsigner,tokencleaner"
+	values["controllers"] = defaultControllers
 	values["cluster-name"] = cluster.ClusterName
 	values["cluster-signing-cert-file"], values["cluster-signing-key-file"] = "", ""
 	if !facts.ExternalCA {
@@ -107,6 +108,12 @@ func controllerManager(node *api.Node, facts Facts) blueprint {
 		image: node.Image(release.ControllerManager), args: flags(values), env: facts.ProxyEnv,
 		mounts: mounts, extra: extra, requests: cpu("200m"), probes: health,
 	}
+}
+
+// RunsDefaultControllers reports whether a controller manager runs the usual controllers, each under its own account.
+func RunsDefaultControllers(pod *corev1.Pod) bool {
+	args := Args(pod)
+	return args.Get("controllers") == defaultControllers && args.Get("use-service-account-credentials") == "true"
 }
 
 func scheduler(node *api.Node, facts Facts) blueprint {

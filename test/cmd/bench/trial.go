@@ -24,6 +24,10 @@ const (
 	pollTimeout            = 5 * time.Minute
 )
 
+// reloadProgram brings either tool into the page cache in the same way, by running it. Neither is then timed while
+// it is read from disk. A file that was just written lies there in huge pages, which count as resident when one byte is used.
+const reloadProgram = `path=$(command -v "$0"); sync "$path"; dd if="$path" iflag=nocache count=0 status=none; "$0" version`
+
 // trial is one tool's run of one group.
 type trial struct {
 	lab         *lab.Lab
@@ -71,8 +75,7 @@ func (t *trial) bootBare(ctx context.Context, count int, version string) ([]*lab
 		if err := host.InstallProduct(); err != nil {
 			return nil, err
 		}
-		// Neither tool is timed while it is read from disk.
-		if _, err := host.Output(ctx, t.tool, "version"); err != nil {
+		if _, err := host.Output(ctx, "bash", "-ec", reloadProgram, t.tool); err != nil {
 			return nil, err
 		}
 	}

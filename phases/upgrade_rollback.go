@@ -14,6 +14,7 @@ import (
 	"slipway/api/release"
 	"slipway/app/checkpoint"
 	"slipway/app/cluster"
+	"slipway/app/health"
 	"slipway/app/host"
 	"slipway/app/installed"
 	"slipway/app/kubelet"
@@ -22,6 +23,8 @@ import (
 	"slipway/app/report"
 	"slipway/app/upgrade"
 )
+
+const restartPatience = 30 * time.Second
 
 // Rollback returns a node's Kubernetes components to the state that its last upgrade saved.
 type Rollback struct {
@@ -56,7 +59,7 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 	s.node.Timeouts = s.Timeouts
 	path := installed.Kubeconfig(h, s.Kubeconfig)
 	if s.saved.State != checkpoint.RollingBack {
-		if err := s.check(ctx, h, answering(ctx, h, path, s.Timeouts.KubernetesAPICall.Duration)); err != nil {
+		if err := s.check(ctx, h, s.connect(ctx, h, path)); err != nil {
 			return err
 		}
 	}
@@ -93,6 +96,19 @@ func (s *Rollback) choose(h *host.Host) error {
 	}
 	s.from, err = release.Parse(s.saved.From)
 	return err
+}
+
+// connect returns nil if the API is down. After an upgrade that finished it is probably only restarting,
+// as it does when the old kubelet is put back, and the checks that need it are worth a wait.
+func (s *Rollback) connect(ctx context.Context, h *host.Host, kubeconfig string) *cluster.Client {
+	timeout := s.Timeouts.KubernetesAPICall.Duration
+	if client := answering(ctx, h, kubeconfig, timeout); client != nil || !s.node.ControlPlane || s.saved.State != checkpoint.Done {
+		return client
+	}
+	if err := health.Await(ctx, h, []release.Component{release.APIServer}, restartPatience); err != nil {
+		h.Log.Debugf("%v", err)
+	}
+	return answering(ctx, h, kubeconfig, timeout)
 }
 
 // check lists every reason why the old version could not run. client is nil if the API is down.

@@ -112,6 +112,9 @@ func (u upgradeFrom) rollback(t *testing.T) {
 		wantRefusal(t, u.Run("slipway", "upgrade", "rollback", "-y"), "kubelet is v1.34.3", "deviceclasses.resource.k8s.io/gpu", "only the snapshot .*etcd.db", "loses every change")
 	})
 	u.SetVersion("1.33.4", "kubelet")
+	// An API server that is only restarting must not let the object slip by.
+	u.Shell(`systemctl stop kubelet; pkill -KILL -x kube-apiserver; systemd-run --quiet sh -c 'sleep 2; systemctl start kubelet'`)
+	wantRefusal(t, u.Run("slipway", "upgrade", "rollback", "-y"), "deviceclasses.resource.k8s.io/gpu")
 	u.Must("kubectl", "delete", "deviceclass", "gpu")
 	wantSuccess(t, u.Run("slipway", "upgrade", "rollback", "-y"), "back at Kubernetes v1.33.4")
 	wantUpgraded(t, u.Host, "v1.33.4")

@@ -45,6 +45,7 @@ var hints = []struct {
 	{regexp.MustCompile(`OOMKilled`), "give it more memory: raise the limit that a patch sets, or free some on the machine"},
 	{regexp.MustCompile(`x509: |tls: `), "run slipway doctor to find the certificate that has expired or does not fit, and check the clock"},
 	{regexp.MustCompile(`Unauthorized`), "its credentials are refused; if it is joining, make a new token with slipway token create"},
+	{regexp.MustCompile(`unable to load bootstrap kubeconfig`), "its own kubeconfig is absent or its certificate has expired; slipway doctor says which, under kubeconfigs"},
 	{regexp.MustCompile(`(open|stat) /\S+ no such file`), "create that file or correct its path{mount}"},
 }
 

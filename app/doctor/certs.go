@@ -41,7 +41,7 @@ func (e *exam) checkCertificates(context.Context) []Finding {
 		renew := "run `slipway certs renew " + pki.Name(spec.File) + " --restart`"
 		remake := "move it and its key away, run `slipway init phase certs " + pki.Name(spec.File) + " --config FILE`, " + restartPods
 		if spec.Issuer == "" {
-			renew, remake = "rotate this authority by hand; no command renews one", "restore it and its key from another control-plane node or a backup"
+			renew, remake = `sign it again with the same key; see "Extending a CA" in docs/certificates.md`, "restore it and its key from another control-plane node or a backup"
 		}
 		chain, err := pki.ReadCerts(e.Host, path)
 		if errors.Is(err, fs.ErrNotExist) && !e.isRead(path) {
@@ -170,7 +170,10 @@ func (e *exam) checkKubeconfig(path string) []Finding {
 		}
 		remake = "make a new one on a control-plane node with `slipway kubeconfig user --org system:nodes --client-name system:node:" + e.name +
 			"`, put it there and restart the kubelet; or " + rejoin
-		renew = remake
+		renew = "get new credentials with `slipway join phase kubelet-start`, as docs/certificates.md describes"
+		if e.Exists(e.certsDir().Key(pki.ClusterCA)) {
+			renew = "run `slipway certs renew all --restart`"
+		}
 	}
 	file, err := kubeconfig.Load(e.Host, path)
 	if err == nil {

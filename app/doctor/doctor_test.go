@@ -117,6 +117,9 @@ func TestCertificatesAndKubeconfigs(t *testing.T) {
 	expect(t, examAfter(0).checkKubeconfigs(ctx), "ok valid: kubelet.conf")
 	expect(t, examAfter(350*day).checkCertificates(ctx), "warning *apiserver.crt expires")
 	expect(t, examAfter(366*day).checkKubeconfigs(ctx), "problem *kubelet.conf expired")
+	if fix := examAfter(366 * day).checkKubeconfigs(ctx)[0].Fix; !strings.Contains(fix, "certs renew all") {
+		t.Errorf("a node that has the CA's key is told to %s", fix)
+	}
 	expect(t, examAfter(-day).checkCertificates(ctx), "problem *ca.crt is not valid before", "problem *apiserver.crt is not valid before")
 
 	file, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Kubelet))

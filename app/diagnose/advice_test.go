@@ -1,0 +1,19 @@
+package diagnose
+
+import (
+	"strings"
+	"testing"
+
+	"slipway/api/release"
+)
+
+func TestAMissingFileIsNotAlwaysTheCause(t *testing.T) {
+	for said, want := range map[string]string{
+		"unable to load bootstrap kubeconfig: stat /etc/kubernetes/bootstrap-kubelet.conf: no such file or directory": "certificate has expired",
+		"open /var/lib/kubelet/config.yaml: no such file or directory":                                                "create that file",
+	} {
+		if got := advise(release.Kubelet, []string{said}, ""); !strings.Contains(got, want) {
+			t.Errorf("for %q the advice is %q", said, got)
+		}
+	}
+}

@@ -77,11 +77,30 @@ func (s *Join) hurryBootstrap(ctx context.Context, h *host.Host) error {
 	}
 	if !h.DryRun() {
 		err := s.watching(ctx, h, components(s.node), func(ctx context.Context) error {
-			return health.Await(ctx, h.Quietly(), []release.Component{release.APIServer}, s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
+			return s.awaitLocalAPI(ctx, h)
 		})
 		if service, _ := h.Service(ctx, kubelet.ServiceName); err != nil || !service.Running || h.Exists(kubelet.ClientCert) {
 			return err
 		}
 	}
 	return h.ControlService(ctx, host.Restart, kubelet.ServiceName)
+}
+
+// awaitLocalAPI returns once this node's API server accepts the bootstrap credentials, which is a second or
+// two before it is ready. If it is ready and refuses them, the kubelet's own complaint will say why.
+func (s *Join) awaitLocalAPI(ctx context.Context, h *host.Host) error {
+	local, err := s.client.At(s.node.LocalEndpoint().URL())
+	if err != nil {
+		return err
+	}
+	probe, err := health.For(h, release.APIServer)
+	if err != nil || probe.URL == "" {
+		return err
+	}
+	return wait.For(ctx, h.Log, string(release.APIServer), s.node.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
+		if local.Ping(ctx) == nil {
+			return nil
+		}
+		return probe.Check(ctx)
+	})
 }

@@ -16,6 +16,9 @@ import (
 	"slipway/app/patch"
 )
 
+// glance bounds a look at the cluster that the command can do without.
+const glance = 2 * time.Second
+
 // clusterStep changes objects in the API. Several workflows share these.
 type clusterStep func(context.Context, *host.Host, *cluster.Client, *api.Node) error
 

@@ -6,14 +6,21 @@ import (
 	"time"
 
 	"slipway/api"
+	"slipway/api/release"
 	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/pki"
 	"slipway/app/report"
 )
 
-// memberPatience is how long a member may take to list the others.
-const memberPatience = 4 * time.Second
+const (
+	// memberPatience is how long a member may take to list the others.
+	memberPatience = 4 * time.Second
+	// electionPatience keeps an election, or another node's join, from being taken for a dead member.
+	electionPatience = 4 * time.Second
+)
+
+var onlyEtcd = []release.Component{release.Etcd}
 
 // examineOrClose returns the members with their health. After an error the client is closed.
 func examineOrClose(ctx context.Context, h *host.Host, client *etcd.Client) (etcd.Members, error) {

@@ -138,7 +138,7 @@ func (s *Init) needsAddress() bool {
 	return !slices.Contains([]string{"kubelet-start", "upload-certs", "mark-control-plane", "addon/coredns"}, s.Only)
 }
 
-func (s *Init) adminPath() string { return cmp.Or(s.Kubeconfig, kubeconfig.Path(kubeconfig.Admin)) }
+func (s *Init) adminPath() string { return cmp.Or(s.Kubeconfig, adminKubeconfig) }
 
 // client is nil in a dry run that has no cluster to read.
 func (s *Init) client(ctx context.Context, h *host.Host) (*cluster.Client, error) {
@@ -147,7 +147,7 @@ func (s *Init) client(ctx context.Context, h *host.Host) (*cluster.Client, error
 		if h.DryRun() && (!s.hadKubeconfig || answering(ctx, h, s.adminPath(), timeout) == nil) {
 			return nil, nil
 		}
-		if s.adminPath() != kubeconfig.Path(kubeconfig.Admin) {
+		if s.adminPath() != adminKubeconfig {
 			return cluster.Open(h, s.adminPath(), timeout)
 		}
 		return cluster.OpenAdmin(ctx, h, timeout)

@@ -95,7 +95,7 @@ func (s *Init) fileDifference(ctx context.Context, h *host.Host) ([]string, erro
 	list := slices.DeleteFunc(probe.Phases(), func(phase Phase) bool {
 		return !slices.Contains([]string{"certs", "kubeconfig", "etcd", "control-plane"}, phase.Name)
 	})
-	rehearsal := h.Rehearsal().WithLog(report.Discard())
+	rehearsal := h.Trial()
 	if err := probe.run(ctx, rehearsal, append(list, Phase{Name: "kubelet-start", Run: probe.writeKubeletFiles})); err != nil {
 		if ctx.Err() != nil {
 			return nil, err

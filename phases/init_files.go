@@ -4,12 +4,10 @@ import (
 	"context"
 	"slices"
 
-	"slipway/api/release"
 	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
 	"slipway/app/kubelet"
-	"slipway/app/manifest"
 	"slipway/app/pki"
 	"slipway/app/preflight"
 )
@@ -65,7 +63,7 @@ func (s *Init) kubeletStart(ctx context.Context, h *host.Host) error {
 	if err := s.writeKubeletFiles(ctx, h); err != nil {
 		return err
 	}
-	return s.startKubelet(ctx, h, kubeconfig.Path(kubeconfig.Kubelet))
+	return s.startKubelet(ctx, h, kubeletKubeconfig)
 }
 
 func (s *Init) waitControlPlane(ctx context.Context, h *host.Host) error {
@@ -73,12 +71,7 @@ func (s *Init) waitControlPlane(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	// Etcd remembers the address of an earlier attempt, and would hand it to members that join.
-	pod, err := manifest.Read(h, release.Etcd)
-	if err != nil {
-		return err
-	}
-	local := etcd.LocalOf(pod)
-	client, err := etcd.Connect(h, pki.Dir(s.node.Cluster.CertificatesDir), local.ClientURLs, s.node.Timeouts.EtcdAPICall.Duration)
+	client, local, err := etcd.ConnectLocal(h, pki.Dir(s.node.Cluster.CertificatesDir), s.node.Timeouts.EtcdAPICall.Duration)
 	if err != nil {
 		return err
 	}
@@ -93,7 +86,7 @@ func (s *Init) waitControlPlane(ctx context.Context, h *host.Host) error {
 // followRotation restarts the kubelet only when called by name. Within init the kubelet
 // has been using that very certificate since its start.
 func (s *Init) followRotation(ctx context.Context, h *host.Host) error {
-	path := kubeconfig.Path(kubeconfig.Kubelet)
+	path := kubeletKubeconfig
 	rotates, err := kubelet.FollowRotation(ctx, h, path)
 	if err != nil || !rotates || s.Whole() {
 		return err

@@ -63,7 +63,7 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 }
 
 func (s *Join) difference(ctx context.Context, h *host.Host) []string {
-	file, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Kubelet))
+	file, err := kubeconfig.Load(h, kubeletKubeconfig)
 	if err != nil {
 		return []string{err.Error()}
 	}

@@ -63,7 +63,7 @@ func (s *Join) admin(h *host.Host) (*cluster.Client, error) {
 	if s.client == nil {
 		return nil, nil
 	}
-	return cluster.Open(h, kubeconfig.Path(kubeconfig.Admin), s.node.Timeouts.KubernetesAPICall.Duration)
+	return cluster.Open(h, adminKubeconfig, s.node.Timeouts.KubernetesAPICall.Duration)
 }
 
 func (s *Join) markControlPlane(ctx context.Context, h *host.Host) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -23,9 +22,6 @@ import (
 	"slipway/app/token"
 	"slipway/app/wait"
 )
-
-// glance bounds a look at the cluster that the command can do without.
-const glance = 2 * time.Second
 
 func (s *Join) problems(h *host.Host) api.Problems {
 	return validate.Config(s.Config, resolve.Machine(h))
@@ -124,7 +120,7 @@ func (s *Join) preflight(ctx context.Context, h *host.Host) error {
 // ownFiles checks for what only a node that has joined should have.
 func (s *Join) ownFiles() []preflight.Check {
 	checks := []preflight.Check{
-		preflight.FileAvailable(kubeconfig.Path(kubeconfig.Kubelet)),
+		preflight.FileAvailable(kubeletKubeconfig),
 		preflight.FileAvailable(kubeconfig.Path(kubeconfig.BootstrapKubelet)),
 	}
 	if s.Config.Join.ControlPlane == nil {

@@ -19,13 +19,7 @@ import (
 	"slipway/app/wait"
 )
 
-const (
-	// electionPatience keeps an election, or another node's join, from being taken for a dead member.
-	electionPatience = 4 * time.Second
-	withdrawTime     = 20 * time.Second
-)
-
-var onlyEtcd = []release.Component{release.Etcd}
+const withdrawTime = 20 * time.Second
 
 // connectEtcd returns a client for the cluster's etcd, and the member that this node should be.
 func (s *Join) connectEtcd(ctx context.Context, h *host.Host) (*etcd.Client, etcd.Local, error) {
@@ -178,9 +172,6 @@ func (s *Join) clearFormerLearner(ctx context.Context, h *host.Host, local etcd.
 	}
 	return h.Rename(ctx, local.DataDir+"/member", local.DataDir+"/.member-"+time.Now().UTC().Format(stampLayout))
 }
-
-// stampLayout puts a time into a file name.
-const stampLayout = "2006-01-02-15-04-05"
 
 // withdrawLearner removes this node's member unless it has become a voter, which the quorum may need.
 func withdrawLearner(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {

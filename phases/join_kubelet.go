@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,18 +27,19 @@ func (s *Join) checkNameIsFree(ctx context.Context, h *host.Host) error {
 		return nil
 	}
 	live, err := s.client.Node(ctx, h, name)
-	if live != nil && slices.ContainsFunc(live.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	}) {
-		// A Node stays Ready for most of a minute after its machine has died.
-		forget := "`kubectl delete node " + name + "`"
-		if localDataDir(s.node) != "" {
-			forget = "`slipway etcd member remove " + name + "` on a control-plane node, and " + forget
-		}
-		return report.WithFix(fmt.Errorf("the cluster has a Node called %s already, and it is Ready", name),
-			"choose another name with --node-name; if that Node is this machine's former self, run %s", forget)
+	if live == nil {
+		return err
 	}
-	return err
+	if ready, _ := cluster.ReadyCondition(live); ready.Status != corev1.ConditionTrue {
+		return nil
+	}
+	// A Node stays Ready for most of a minute after its machine has died.
+	forget := "`kubectl delete node " + name + "`"
+	if localDataDir(s.node) != "" {
+		forget = "`slipway etcd member remove " + name + "` on a control-plane node, and " + forget
+	}
+	return report.WithFix(fmt.Errorf("the cluster has a Node called %s already, and it is Ready", name),
+		"choose another name with --node-name; if that Node is this machine's former self, run %s", forget)
 }
 
 // usesLocalAPI reports whether the kubelet calls the API server beside it, which needs etcd first.
@@ -144,7 +144,7 @@ func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host) (client *cluster.
 			} else if own != name {
 				return wait.Fatal(report.WithFix(fmt.Errorf("the kubelet has the credentials of %s, not %s", own, name), "run `slipway reset`, then join again"))
 			}
-			if client, err = cluster.Open(h, kubeconfig.Path(kubeconfig.Kubelet), timeouts.KubernetesAPICall.Duration); err != nil {
+			if client, err = cluster.Open(h, kubeletKubeconfig, timeouts.KubernetesAPICall.Duration); err != nil {
 				return err
 			}
 		}

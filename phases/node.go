@@ -9,6 +9,9 @@ import (
 
 // This file says what a node has, for every workflow.
 
+// stampLayout puts a time into a file name.
+const stampLayout = "2006-01-02-15-04-05"
+
 var (
 	adminKubeconfig   = kubeconfig.Path(kubeconfig.Admin)
 	kubeletKubeconfig = kubeconfig.Path(kubeconfig.Kubelet)

@@ -123,8 +123,7 @@ func WriteCert(ctx context.Context, h *host.Host, path string, certs ...*x509.Ce
 	return h.WriteFile(ctx, host.File{Path: path, Data: EncodeCerts(certs...), Mode: host.Public, Opaque: true})
 }
 
-// WriteKey stores a private key.
-func WriteKey(ctx context.Context, h *host.Host, path string, key crypto.Signer) error {
+func writeKey(ctx context.Context, h *host.Host, path string, key crypto.Signer) error {
 	data, err := EncodeKey(key)
 	if err != nil {
 		return err
@@ -142,5 +141,5 @@ func EnsureKey(ctx context.Context, h *host.Host, path string, algorithm api.Key
 	if key, err = NewKey(algorithm); err != nil {
 		return nil, err
 	}
-	return key, WriteKey(ctx, h, path, key)
+	return key, writeKey(ctx, h, path, key)
 }

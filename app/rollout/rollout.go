@@ -57,6 +57,11 @@ func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Componen
 		return nil, err
 	}
 	defer runtime.Close()
+	// A kubelet that is stopped will have read the present manifests by the time that Apply writes.
+	lastRead := time.Now()
+	if service, _ := h.Service(ctx, kubelet.ServiceName); service.Running {
+		lastRead = service.Started
+	}
 	after := h.Trial()
 	if err := after.WriteFiles(ctx, r.Files); err != nil {
 		return nil, err
@@ -65,6 +70,7 @@ func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Componen
 	if err != nil && !h.DryRun() {
 		return nil, report.WithFix(err, "%s", cri.StartAdvice(runtime.Socket))
 	}
+	stale = append(stale, unstarted(ctx, after, runtime, lastRead)...)
 	return withDependents(after, slices.DeleteFunc(stale, func(c release.Component) bool { return r.SpareEtcd && c == release.Etcd })), nil
 }
 

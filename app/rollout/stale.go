@@ -32,6 +32,15 @@ func staleBy(ctx context.Context, h *host.Host, runtime *cri.Runtime, files []st
 	return stale, nil
 }
 
+// unstarted lists the components that have no container, and a manifest that is newer than the kubelet.
+// The kubelet may be about to start the older pod, and without an API server it then never starts either.
+func unstarted(ctx context.Context, h *host.Host, runtime *cri.Runtime, kubeletStart time.Time) []release.Component {
+	return slices.DeleteFunc(manifest.Present(h), func(component release.Component) bool {
+		containers, err := runtime.Containers(ctx, component)
+		return err != nil || len(containers) > 0 || !h.ModTime(manifest.Path(component)).After(kubeletStart)
+	})
+}
+
 func lastChange(h *host.Host, component release.Component, only []string) time.Time {
 	inputs := []string{manifest.Path(component)}
 	if pod, err := manifest.Read(h, component); err == nil {

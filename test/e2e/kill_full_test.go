@@ -80,7 +80,7 @@ func TestKillsOfRestore(t *testing.T) {
 
 // TestRollbackAfterEveryKill deals the points out to several clusters, so that they can work side by side.
 func TestRollbackAfterEveryKill(t *testing.T) {
-	const clusters = 4
+	const clusters = 3
 	for first := 1; first <= clusters; first++ {
 		t.Run(fmt.Sprint("from point ", first), func(t *testing.T) { rollBackAfterKills(t, first, clusters**killStride) })
 	}

@@ -12,6 +12,7 @@ import (
 )
 
 func TestLabRunsEveryKubeadm(t *testing.T) {
+	t.Parallel()
 	for _, version := range lab.Versions() {
 		t.Run(version, func(t *testing.T) {
 			host := labtest.New(t).Boot(1, lab.WithVersion(version))

@@ -32,6 +32,7 @@ func TestUpgradeOfAKubeadmCluster(t *testing.T) {
 	}{
 		{"previews and refusals change nothing", upgradeFrom.previews},
 		{"a broken patch rolls back", upgradeFrom.brokenPatch},
+		{"an upgrade that is killed between its pods rolls back", upgradeFrom.killedBetweenPods},
 		{"a killed upgrade finishes", upgradeFrom.killed},
 		{"rollback", upgradeFrom.rollback},
 	} {
@@ -82,6 +83,15 @@ func (u upgradeFrom) brokenPatch(t *testing.T) {
 		t.Error("the API server's manifest is not the one from before")
 	}
 	wantText(t, "etcd's manifest", u.ReadFile(etcdManifest), "etcd:3.6.5-0")
+	wantServing(t, u.Host, "v1.33.4")
+}
+
+// The old pods are gone and the new ones have no containers yet, so no process shows what has to be replaced.
+func (u upgradeFrom) killedBetweenPods(t *testing.T) {
+	first := u.Start("slipway", "upgrade", "apply", "1.34.3", "-y")
+	awaitPrinted(t, first, "Started the kubelet")
+	first.Kill()
+	wantSuccess(t, u.Run("slipway", "upgrade", "rollback", "-y"), "Stopped the kubelet", "back at Kubernetes v1.33.4")
 	wantServing(t, u.Host, "v1.33.4")
 }
 

@@ -28,7 +28,8 @@ import (
 	"slipway/app/wait"
 )
 
-// readyPatience covers a node whose kubelet has just restarted, and reports every ten seconds.
+// readyPatience covers a kubelet that has just restarted, and reports every ten seconds, and a component
+// that is starting again because it lost its lease while the API was down.
 const readyPatience = 25 * time.Second
 
 const keepEditAdvice = "keep the present setting with --patches, or put it into the ConfigMap kube-system/kubeadm-config"
@@ -145,7 +146,7 @@ func (s *Upgrade) checkNodesReady(ctx context.Context, h *host.Host) preflight.R
 
 // checkComponents makes sure that there is a healthy state to go back to.
 func checkComponents(ctx context.Context, h *host.Host) preflight.Result {
-	if err := health.Await(ctx, h.Quietly(), manifest.Present(h), electionPatience); err != nil {
+	if err := health.Await(ctx, h.Quietly(), manifest.Present(h), readyPatience); err != nil {
 		return preflight.Failf("%v; `slipway doctor` says more", err)
 	}
 	return preflight.Result{}

@@ -16,7 +16,7 @@ var (
 	killMutex    sync.Mutex
 	pointsPassed int
 	timesPassed  = map[string]int{}
-	numbers      = regexp.MustCompile(`[0-9]+`)
+	varying      = regexp.MustCompile(`token-\w+|[0-9]+`)
 )
 
 // killPoint lies before and after every change. The process dies at the point that SLIPWAY_KILL_AT
@@ -25,8 +25,8 @@ var (
 func killPoint(moment string, change Change) {
 	killMutex.Lock()
 	defer killMutex.Unlock()
-	// A name that holds the time would be a new point in every run.
-	name := numbers.ReplaceAllString(fmt.Sprint(moment, " ", change.Verb, " ", change.Target), "N")
+	// A name that holds the time or a random token would be a new point in every run.
+	name := varying.ReplaceAllString(fmt.Sprint(moment, " ", change.Verb, " ", change.Target), "N")
 	timesPassed[name]++
 	if path := os.Getenv("SLIPWAY_KILL_LOG"); path != "" {
 		line := fmt.Sprintf("%s (%d)\n", name, timesPassed[name])

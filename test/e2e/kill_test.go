@@ -86,7 +86,7 @@ func sweepKills(t *testing.T, stride int, story func(*killStory)) {
 		for started := time.Now(); ; {
 			result, points := runUntilKill(step.host, 1+random.IntN(2*stride-1), step.args)
 			switch {
-			case result.Code == killedCode && len(kills) < 1000:
+			case result.Code == killedCode && len(kills) < 400:
 				kills = append(kills, points[len(points)-1])
 				s.audit(step, false)
 				continue

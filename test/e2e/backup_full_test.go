@@ -26,10 +26,10 @@ func TestBackupOfAJoinedMemberIsRestored(t *testing.T) {
 	second = l.Node(2)
 	second.WriteFile(backupPath, archive)
 	restore := []string{"slipway", "backup", "restore", backupPath, "-y"}
-	backupRefusal(t, second.Run(append(restore, "--roll-back", "--ignore-preflight-errors=all")...), "still answer: node1 at https://10.77.0.1:2379")
+	wantRefusal(t, second.Run(append(restore, "--roll-back", "--ignore-preflight-errors=all")...), "still answer: node1 at https://10.77.0.1:2379")
 	first.Destroy()
 	first = l.Node(1)
-	backupRefusal(t, first.RunInput(archive, "slipway", "backup", "restore", "-", "-y"), "lacks the address 10.77.0.2")
+	wantRefusal(t, first.RunInput(archive, "slipway", "backup", "restore", "-", "-y"), "lacks the address 10.77.0.2")
 
 	for _, moment := range []string{"[snapshot] Created etcd", "[files] Wrote", "[etcd] Moved", "[start] Restarted"} {
 		backupKillAt(t, second, moment, restore...)
@@ -46,7 +46,7 @@ func TestBackupOfAJoinedMemberIsRestored(t *testing.T) {
 	}
 	before := backupRevision(t, revision())
 	t.Log(second.Must(append(restore, "--roll-back")...))
-	backupRefusal(t, second.Run("kubectl", "get", "configmap", "after-the-restore"), "NotFound")
+	wantRefusal(t, second.Run("kubectl", "get", "configmap", "after-the-restore"), "NotFound")
 	if after := backupRevision(t, revision()); before < 1e9 || after <= before {
 		t.Errorf("the revision was %d after one restore and %d after the next; each must lift it", before, after)
 	}

@@ -72,7 +72,7 @@ func TestDestroyedHostIsRestored(t *testing.T) {
 	old.Shell(`mkdir /root/open; cd /root/open; tar xzf ` + backupPath + `; sha256sum --quiet -c SHA256SUMS
 		cat etcd/snapshot.* >db; grep -q k8s:enc:aescbc db; if grep -q ` + backupSecret + ` db; then exit 1; fi`)
 	archive := old.Must("slipway", "backup", "create", "-", "--recipient", backupRecipient).Stdout
-	backupRefusal(t, old.Run("slipway", "backup", "restore", backupPath, "-y"), "still answers on this machine", "--roll-back")
+	wantRefusal(t, old.Run("slipway", "backup", "restore", backupPath, "-y"), "still answers on this machine", "--roll-back")
 	old.Destroy()
 
 	blank := l.Node(1, lab.WithVersion("1.33.4"))
@@ -82,7 +82,7 @@ func TestDestroyedHostIsRestored(t *testing.T) {
 	restore := []string{"slipway", "backup", "restore", "-", "--identity", "/root/key", "--yes"}
 	const listing = `find /etc/kubernetes /var/lib/kubelet /var/lib/etcd /srv -printf '%p %s\n' 2>&1 | sort || true`
 	before := blank.Shell(listing).Stdout
-	backupRefusal(t, blank.RunInput(archive[:len(archive)-100], restore...), "the backup is damaged")
+	wantRefusal(t, blank.RunInput(archive[:len(archive)-100], restore...), "the backup is damaged")
 	blank.MustInput(archive, append(restore, "--dry-run")...)
 	if after := blank.Shell(listing).Stdout; after != before {
 		t.Errorf("a refusal or a dry run changed files:\n%s\nbecame\n%s", before, after)
@@ -160,14 +160,4 @@ func backupAwaitWorker(t *testing.T, controlPlane *labtest.Host, name string, si
 		return nil
 	})
 	controlPlane.AwaitReady(name)
-}
-
-func backupRefusal(t *testing.T, result labtest.Result, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if result.Code != 1 || !strings.Contains(result.Stderr, word) {
-			t.Errorf("want a refusal with %q, got %s", word, result)
-			return
-		}
-	}
 }

@@ -55,6 +55,21 @@ func wantRefusal(t *testing.T, result labtest.Result, patterns ...string) {
 	wantText(t, "the error of "+result.Command, result.Stderr, patterns...)
 }
 
+// wantOutput requires every pattern on one of the two streams.
+func wantOutput(t *testing.T, result labtest.Result, patterns ...string) {
+	t.Helper()
+	wantText(t, "the output of "+result.Command, result.Stdout+result.Stderr, patterns...)
+}
+
+// wantExit is wantOutput that also requires an exit code.
+func wantExit(t *testing.T, result labtest.Result, code int, patterns ...string) {
+	t.Helper()
+	if result.Code != code {
+		t.Errorf("want exit code %d: %s", code, result)
+	}
+	wantOutput(t, result, patterns...)
+}
+
 // wantPresence requires that all the paths exist, or that none does.
 func wantPresence(t *testing.T, host *labtest.Host, present bool, paths ...string) {
 	t.Helper()

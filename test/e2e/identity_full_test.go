@@ -26,7 +26,7 @@ func TestExternalCloudProvider(t *testing.T) {
 	// A kubelet learns of new addresses when it next reports its status, by default up to five minutes later.
 	first.WriteFile("/root/cluster.yaml", identityConfig+"nodeStatusUpdateFrequency: 2s\nnodeStatusReportFrequency: 2s\n")
 	cluster := first.Init("slipway", "--config", "/root/cluster.yaml", "--cloud-provider", "external")
-	identitySays(t, cluster.Printed, waiting)
+	wantOutput(t, cluster.Printed, waiting)
 	checkAlwaysTainted(t, first, "node1")
 	first.Must("kubectl", "taint", "node", "node1", identityRoleTaint+"-")
 	first.WriteFile(identityInventory, `nodes:
@@ -34,14 +34,14 @@ func TestExternalCloudProvider(t *testing.T) {
 - {name: node2, providerID: "lab://vm-2", addresses: [10.77.0.2, 192.0.2.2]}
 - {name: worker-b, providerID: "lab://vm-3", addresses: [10.77.0.3, 192.0.2.3]}
 `)
-	identitySays(t, cluster.JoinWorker("slipway", approved, "--cloud-provider", "external", "--node-ip", "10.77.0.2"), waiting)
+	wantOutput(t, cluster.JoinWorker("slipway", approved, "--cloud-provider", "external", "--node-ip", "10.77.0.2"), waiting)
 	if ip := identityNode(t, first, "node2").Annotations["alpha.kubernetes.io/provided-node-ip"]; ip != "10.77.0.2" {
 		t.Errorf("the provided-node-ip annotation is %q", ip)
 	}
 	first.Must(issueCommand("worker-b")...)
 	first.CopyTo(issued, identityFile)
-	identitySays(t, issued.Must("slipway", "join", "--identity", identityFile, "--cloud-provider", "external"), waiting)
-	identitySays(t, first.Run("slipway", "doctor"), "waiting for an external cloud provider")
+	wantOutput(t, issued.Must("slipway", "join", "--identity", identityFile, "--cloud-provider", "external"), waiting)
+	wantOutput(t, first.Run("slipway", "doctor"), "waiting for an external cloud provider")
 
 	provider, err := cloud.Start(t.Context(), first.Client())
 	if err != nil {
@@ -70,7 +70,7 @@ func TestExternalCloudProvider(t *testing.T) {
 			t.Errorf("want %s uninitialized, with no IP and without the taint that was removed: %v, %v", name, node.Spec.Taints, node.Status.Addresses)
 		}
 	}
-	identitySays(t, first.Must("kubectl", "version"), `Server Version: v1\.34\.3`)
+	wantOutput(t, first.Must("kubectl", "version"), `Server Version: v1\.34\.3`)
 
 	provider.Set("node1", "lab://vm-1", "10.77.0.1")
 	provider.Set("worker-b", "lab://vm-3", "10.77.0.3")
@@ -78,7 +78,7 @@ func TestExternalCloudProvider(t *testing.T) {
 	startProbePods(t, first, "worker-b")
 	checkKubeletCalls(t, first, "node2")
 	checkKubeletCalls(t, first, "worker-b")
-	identitySays(t, issued.Must("slipway", "certs", "check-expiration"), `(?s)kubelet.*(client|\.conf).*kubelet.*(serving|issued)`)
+	wantOutput(t, issued.Must("slipway", "certs", "check-expiration"), `(?s)kubelet.*(client|\.conf).*kubelet.*(serving|issued)`)
 
 	provider.Set("node2", "lab://vm-2", "10.77.0.2", "192.0.2.2")
 	awaitApprover(t, watcher, `Approved csr-\w+ of node1`, `Approved csr-\w+ of node2, for .*192\.0\.2\.2`)
@@ -162,8 +162,8 @@ func TestIdentitySurvivesKillsAndIsRenewed(t *testing.T) {
 	first.WriteFile(identityInventory, "nodes:\n- {name: worker-c, addresses: [10.77.0.2, renewed.example.com]}\n")
 	first.Must(issueCommand("worker-c")...)
 	first.CopyTo(worker, identityFile)
-	identitySays(t, worker.Must("slipway", "join", "--identity", identityFile), "only its serving certificate")
-	identitySays(t, worker.Must("slipway", "join", "--identity", "/root/earlier.identity"), "keeping the serving certificate")
+	wantOutput(t, worker.Must("slipway", "join", "--identity", identityFile), "only its serving certificate")
+	wantOutput(t, worker.Must("slipway", "join", "--identity", "/root/earlier.identity"), "keeping the serving certificate")
 	labtest.Eventually(t, identityPatience, "the renewed certificate", func() error {
 		return first.Run("curl", "-sS", "--cacert", "/etc/kubernetes/pki/ca.crt", "--resolve", "renewed.example.com:10250:10.77.0.2", "https://renewed.example.com:10250/healthz").Err()
 	})

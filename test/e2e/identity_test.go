@@ -70,9 +70,9 @@ func TestIdentity(t *testing.T) {
 	if id := identityNode(t, first, "worker-a").Spec.ProviderID; id != "lab://vm-2" {
 		t.Errorf("the issued Node's providerID is %q", id)
 	}
-	identitySays(t, issued.Must("slipway", "join", "--identity", identityFile), "nothing was changed")
+	wantOutput(t, issued.Must("slipway", "join", "--identity", identityFile), "nothing was changed")
 	// The kubelet has traded the file's client certificate for one that it rotates.
-	identitySays(t, first.Must("kubectl", "get", "csr", "--field-selector", "spec.signerName=kubernetes.io/kube-apiserver-client-kubelet"), `system:node:worker-a .*Approved,Issued`)
+	wantOutput(t, first.Must("kubectl", "get", "csr", "--field-selector", "spec.signerName=kubernetes.io/kube-apiserver-client-kubelet"), `system:node:worker-a .*Approved,Issued`)
 	checkKubeletCalls(t, first, "worker-a")
 
 	requestServingCert(approved, "theft", "IP:10.77.0.3,IP:10.77.0.2")
@@ -92,7 +92,7 @@ func TestIdentity(t *testing.T) {
 	checkKubeletCalls(t, first, "node3")
 	requestServingCert(approved, "later", "IP:10.77.0.3")
 	awaitApprover(t, watcher, "Approved later of node3")
-	identitySays(t, first.Must("kubectl", "get", "csr", "theft"), "Pending")
+	wantOutput(t, first.Must("kubectl", "get", "csr", "theft"), "Pending")
 	if got := watcher.Interrupt(); got.Code != 0 || strings.Count(got.Stdout, "theft") != 1 {
 		t.Errorf("want a clean end, and each reason once: %s", got)
 	}
@@ -107,13 +107,6 @@ func identityMatch(text, pattern string) error {
 		return fmt.Errorf("no match for %q in:\n%s", pattern, text)
 	}
 	return nil
-}
-
-func identitySays(t *testing.T, result labtest.Result, pattern string) {
-	t.Helper()
-	if err := identityMatch(result.Stdout+result.Stderr, pattern); err != nil {
-		t.Errorf("%s: %v", result.Command, err)
-	}
 }
 
 func awaitApprover(t *testing.T, approver *labtest.Process, patterns ...string) {

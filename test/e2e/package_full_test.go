@@ -44,9 +44,9 @@ func TestPackages(t *testing.T) {
 		t.Fatal(err)
 	}
 	for host, dropIns := range map[*labtest.Host]string{packaged: `=\S+/05-slipway.conf\n`, cloned: `/05-slipway.conf \S+/10-kubeadm.conf\n`} {
-		identitySays(t, host.Must("slipway", "version", "-o", "json"), `(?s)"gitVersion": "v99.1.2",\s+"gitCommit": "[0-9a-f]{40}".*"buildDate": "2`)
-		identitySays(t, host.Must("systemctl", "show", "kubelet", "--property", "DropInPaths"), dropIns)
-		identitySays(t, host.Run("systemctl", "is-enabled", "slipway-renew.timer"), "^disabled")
+		wantOutput(t, host.Must("slipway", "version", "-o", "json"), `(?s)"gitVersion": "v99.1.2",\s+"gitCommit": "[0-9a-f]{40}".*"buildDate": "2`)
+		wantOutput(t, host.Must("systemctl", "show", "kubelet", "--property", "DropInPaths"), dropIns)
+		wantOutput(t, host.Run("systemctl", "is-enabled", "slipway-renew.timer"), "^disabled")
 		host.Init("slipway")
 		host.AwaitReady(host.Name())
 	}
@@ -55,7 +55,7 @@ func TestPackages(t *testing.T) {
 	before := packaged.ReadFile(certificate)
 	packaged.Must("systemctl", "enable", "--now", "slipway-renew.timer")
 	packaged.Must("systemctl", "start", "slipway-renew.service")
-	identitySays(t, packaged.Must("systemctl", "show", "slipway-renew.service"), `(?m)^ConditionResult=yes`)
+	wantOutput(t, packaged.Must("systemctl", "show", "slipway-renew.service"), `(?m)^ConditionResult=yes`)
 	if packaged.ReadFile(certificate) != before {
 		t.Error("the timer's service renewed a certificate with a year to go")
 	}
@@ -65,7 +65,7 @@ func TestPackages(t *testing.T) {
 			t.Errorf("the package lacks %s", file)
 		}
 	}
-	identitySays(t, packaged.Must("dpkg", "--remove", "slipway"), "will next start without its kubeconfig")
+	wantOutput(t, packaged.Must("dpkg", "--remove", "slipway"), "will next start without its kubeconfig")
 	if links := packaged.Must("find", "/etc/systemd/system", "-name", "slipway*").Stdout; links != "" {
 		t.Errorf("the timer is still enabled: %s", links)
 	}

@@ -43,14 +43,6 @@ func (r reconfigured) run(cluster, more string, flags ...string) labtest.Result 
 	return r.node.RunInput(config, append([]string{"slipway", "reconfigure", "--config", "-"}, flags...)...)
 }
 
-func wantExit(t *testing.T, result labtest.Result, code int, patterns ...string) {
-	t.Helper()
-	if result.Code != code {
-		t.Errorf("want exit code %d: %s", code, result)
-	}
-	wantText(t, "the output of "+result.Command, result.Stdout+result.Stderr, patterns...)
-}
-
 func (r reconfigured) driftAndRefusals(t *testing.T) {
 	wantUntouched(t, r.node, func() {
 		wantExit(t, r.node.Run("slipway", "reconfigure", "--dry-run", "--exit-code"), 0, "as the config says")

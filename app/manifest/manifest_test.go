@@ -131,3 +131,16 @@ func TestOnlyAChangeOfMeaningRewritesAManifest(t *testing.T) {
 		t.Error("another value did not rewrite it")
 	}
 }
+
+func TestRunsDefaultControllers(t *testing.T) {
+	for args, want := range map[string]bool{
+		"{name: v, value: '2'}":                                   true,
+		"{name: controllers, value: '*,-ttl'}":                    false,
+		"{name: use-service-account-credentials, value: 'false'}": false,
+	} {
+		pod := render(t, release.ControllerManager, "1.34.3", "", "controllerManager: {extraArgs: ["+args+"]}")
+		if got := manifest.RunsDefaultControllers(pod); got != want {
+			t.Errorf("with %s: got %t", args, got)
+		}
+	}
+}

@@ -38,10 +38,20 @@ func TestParityOfClusters(t *testing.T) {
 			}
 			files.addObjects(t, tool, host.Must("kubectl", "get", "--all-namespaces", "--show-managed-fields", "--output=json",
 				"configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,deployments,daemonsets,services,nodes").Stdout)
+			files.addAccounts(t, host)
 			made[tool] = files
 			host.Destroy()
 		}
 		expectParity(t, version+" live", made["kubeadm"], made["slipway"])
+	}
+}
+
+// addAccounts adds the ServiceAccounts of kube-system once every controller runs, whoever has made them.
+func (m meaning) addAccounts(t *testing.T, host *labtest.Host) {
+	t.Helper()
+	awaitKubectl(t, host, "--namespace=kube-system", "get", "serviceaccount/default")
+	for name := range strings.FieldsSeq(host.Must("kubectl", "--namespace=kube-system", "get", "serviceaccounts", "--output=name").Stdout) {
+		m[name] = "present"
 	}
 }
 

@@ -112,6 +112,9 @@ func TestLabPowerAndLinks(t *testing.T) {
 	server.WriteFile("/etc/kept", "disk")
 	server.WriteFile("/run/lost", "memory")
 	sleeper := server.Start("sleep", "60")
+	// In cgroup v1, a process that runc has frozen outlives SIGKILL.
+	server.Shell(`cd /sys/fs/cgroup; [ -d freezer ] || exit 0
+		mkdir freezer/paused; sleep 60 &>/dev/null & echo $! >freezer/paused/cgroup.procs; echo FROZEN >freezer/paused/freezer.state`)
 	server.PowerOff()
 	if result := sleeper.Wait(); result.Code != 128+int(syscall.SIGKILL) {
 		t.Errorf("a command outlived the power: %s", result)

@@ -132,21 +132,27 @@ func joinCgroups(groups []string) error {
 // removeCgroups kills what is left in the groups and returns once they are gone.
 func removeCgroups(groups []string) error {
 	deadline := time.Now().Add(time.Minute)
-	for _, group := range groups {
-		for err := removeCgroupTree(group); err != nil; err = removeCgroupTree(group) {
-			if time.Now().After(deadline) {
-				return err
-			}
-			time.Sleep(20 * time.Millisecond)
+	for {
+		// Each round visits every hierarchy, since a process that one has frozen keeps the others busy.
+		var err error
+		for _, group := range groups {
+			err = errors.Join(err, removeCgroupTree(group))
 		}
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(20 * time.Millisecond)
 	}
-	return nil
 }
 
 func removeCgroupTree(group string) error {
 	entries, err := os.ReadDir(group)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	}
+	// runc freezes a container while it changes its limits, and a frozen process outlives SIGKILL.
+	if state := filepath.Join(group, "freezer.state"); exists(state) {
+		err = errors.Join(err, os.WriteFile(state, []byte("THAWED"), 0o644))
 	}
 	for _, entry := range entries {
 		if entry.IsDir() {

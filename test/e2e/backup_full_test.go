@@ -26,10 +26,10 @@ func TestBackupOfAJoinedMemberIsRestored(t *testing.T) {
 	second = l.Node(2)
 	second.WriteFile(backupPath, archive)
 	restore := []string{"slipway", "backup", "restore", backupPath, "-y"}
-	wantRefusal(t, second.Run(append(restore, "--roll-back", "--ignore-preflight-errors=all")...), "still answer: node1 at https://10.77.0.1:2379")
+	wantRefusal(t, second.Run(append(restore, "--roll-back", "--ignore-preflight-errors=all")...), `still answer: node1 at https://10\.77\.0\.1:2379`)
 	first.Destroy()
 	first = l.Node(1)
-	wantRefusal(t, first.RunInput(archive, "slipway", "backup", "restore", "-", "-y"), "lacks the address 10.77.0.2")
+	wantRefusal(t, first.RunInput(archive, "slipway", "backup", "restore", "-", "-y"), `lacks the address 10\.77\.0\.2`)
 
 	for _, moment := range []string{"[snapshot] Created etcd", "[files] Wrote", "[etcd] Moved", "[start] Restarted"} {
 		backupKillAt(t, second, moment, restore...)

@@ -12,6 +12,7 @@ import (
 	"slipway/app/cluster"
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
+	"slipway/app/lazy"
 	"slipway/app/patch"
 	"slipway/app/resolve"
 	"slipway/app/token"
@@ -33,7 +34,7 @@ type Init struct {
 	Manifests io.Writer
 
 	setup
-	admin once[*cluster.Client]
+	admin lazy.Value[*cluster.Client]
 	// hadKubeconfig tells a dry run whether there can be a cluster to read.
 	hadKubeconfig bool
 	difference    []string
@@ -142,7 +143,7 @@ func (s *Init) adminPath() string { return cmp.Or(s.Kubeconfig, adminKubeconfig)
 
 // client is nil in a dry run that has no cluster to read.
 func (s *Init) client(ctx context.Context, h *host.Host) (*cluster.Client, error) {
-	return s.admin.get(func() (*cluster.Client, error) {
+	return s.admin.Get(func() (*cluster.Client, error) {
 		timeout := s.node.Timeouts.KubernetesAPICall.Duration
 		if h.DryRun() && (!s.hadKubeconfig || answering(ctx, h, s.adminPath(), timeout) == nil) {
 			return nil, nil

@@ -86,10 +86,9 @@ func (s *Init) waitControlPlane(ctx context.Context, h *host.Host) error {
 // followRotation restarts the kubelet only when called by name. Within init the kubelet
 // has been using that very certificate since its start.
 func (s *Init) followRotation(ctx context.Context, h *host.Host) error {
-	path := kubeletKubeconfig
-	rotates, err := kubelet.FollowRotation(ctx, h, path)
+	rotates, err := kubelet.FollowRotation(ctx, h, kubeletKubeconfig)
 	if err != nil || !rotates || s.Whole() {
 		return err
 	}
-	return kubelet.EnsureRunning(ctx, h, path)
+	return kubelet.EnsureRunning(ctx, h, kubeletKubeconfig)
 }

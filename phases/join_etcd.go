@@ -61,7 +61,7 @@ func (s *Join) checkEtcd(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	defer client.Close()
-	since := time.Now()
+	election := wait.Patience{Limit: electionPatience, Since: time.Now()}
 	return wait.For(ctx, h.Log, "a healthy etcd", s.node.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
 		members, err := client.Examine(ctx, h)
 		if err != nil {
@@ -70,10 +70,7 @@ func (s *Join) checkEtcd(ctx context.Context, h *host.Host) error {
 		if err := checkNoPredecessor(h, members, local); err != nil {
 			return wait.Fatal(err)
 		}
-		if err := members.Unwell(); err != nil && time.Since(since) > electionPatience {
-			return wait.Fatal(err)
-		}
-		return members.Unwell()
+		return election.Bear(members.Unwell())
 	})
 }
 

@@ -129,15 +129,15 @@ func (s *RemoveMember) agree(ctx context.Context, h *host.Host, client *etcd.Cli
 
 // removable sits out an election, which the death of a leader causes.
 func removable(ctx context.Context, h *host.Host, client *etcd.Client, member etcd.Member) (members etcd.Members, err error) {
-	since := time.Now()
+	election := wait.Patience{Limit: electionPatience, Since: time.Now()}
 	err = wait.For(ctx, h.Log, "an etcd leader", time.Minute, func(ctx context.Context) (err error) {
 		if members, err = client.Examine(ctx, h); err != nil {
 			return wait.Fatal(err)
 		}
-		if err = members.CheckRemovable(member); members.HasQuorum() || time.Since(since) > electionPatience {
+		if err = members.CheckRemovable(member); members.HasQuorum() {
 			return wait.Fatal(err)
 		}
-		return err
+		return election.Bear(err)
 	})
 	return members, err
 }

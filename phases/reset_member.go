@@ -49,19 +49,14 @@ func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) er
 	}
 	defer client.Close()
 	// Giving up on a member that is merely slow would cost a cluster of two its quorum.
-	patience := glance
+	patience := wait.Patience{Limit: glance}
 	if containers, _ := s.runtime.Containers(ctx, release.Etcd); len(containers) > 0 && containers[0].Running {
-		patience = leavePatience
+		patience.Limit = leavePatience
 	}
 	// Each attempt looks anew, because other nodes may be leaving at the same time.
-	client = client.Within(min(patience, leaveAttempt))
-	deadline := time.Now().Add(patience)
+	client, patience.Since = client.Within(min(patience.Limit, leaveAttempt)), time.Now()
 	err = wait.For(ctx, h.Log, "etcd to let this member go", s.Config.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
-		err := leaveOnce(ctx, h, client, etcd.LocalOf(pod))
-		if time.Now().After(deadline) {
-			return wait.Fatal(err)
-		}
-		return err
+		return patience.Bear(leaveOnce(ctx, h, client, etcd.LocalOf(pod)))
 	})
 	if err != nil && ctx.Err() == nil && holdsQuorum(ctx, h, client, etcd.LocalOf(pod)) {
 		return report.WithFix(fmt.Errorf("%w: %w", errStillNeeded, err),

@@ -177,15 +177,3 @@ func flatten(log *report.Log, list []Phase) []*task {
 }
 
 func below(path, parent string) bool { return path == parent || strings.HasPrefix(path, parent+"/") }
-
-// once shares the result of a slow step among the phases that need it.
-type once[T any] struct {
-	guard sync.Once
-	value T
-	err   error
-}
-
-func (o *once[T]) get(learn func() (T, error)) (T, error) {
-	o.guard.Do(func() { o.value, o.err = learn() })
-	return o.value, o.err
-}

@@ -15,6 +15,7 @@ import (
 	"slipway/app/cluster"
 	"slipway/app/host"
 	"slipway/app/installed"
+	"slipway/app/lazy"
 	"slipway/app/manifest"
 	"slipway/app/patch"
 	"slipway/app/report"
@@ -50,7 +51,7 @@ type Upgrade struct {
 	client   *cluster.Client
 	patches  *patch.Set
 	versions upgrade.Versions
-	pods     once[[]replacement]
+	pods     lazy.Value[[]replacement]
 }
 
 // Phases lists what the command does.

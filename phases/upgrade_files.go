@@ -22,7 +22,7 @@ import (
 const freshFor = 24 * time.Hour
 
 func (s *Upgrade) replacements(ctx context.Context, h *host.Host) ([]replacement, error) {
-	return s.pods.get(func() ([]replacement, error) {
+	return s.pods.Get(func() ([]replacement, error) {
 		wanted := slices.DeleteFunc(slices.Clone(components(s.node)), func(c release.Component) bool { return c == release.Etcd && !*s.Options.EtcdUpgrade })
 		return replacements(ctx, h, s.node, s.patches, wanted)
 	})

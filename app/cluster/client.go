@@ -98,16 +98,11 @@ func (c *Client) Ping(ctx context.Context) error {
 
 // Call repeats a request for as long as it fails in a way that may pass.
 func (c *Client) Call(ctx context.Context, h *host.Host, what string, request func(context.Context) error) error {
-	var firstDenied time.Time
+	denied := wait.Patience{Limit: deniedPatience}
 	return wait.For(ctx, h.Log, what, c.timeout, func(ctx context.Context) error {
 		err := request(ctx)
 		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
-			if firstDenied.IsZero() {
-				firstDenied = time.Now()
-			}
-			if time.Since(firstDenied) > deniedPatience {
-				return wait.Fatal(fmt.Errorf("%s: %w", what, err))
-			}
+			return denied.Bear(fmt.Errorf("%s: %w", what, err))
 		}
 		if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) {
 			return wait.Fatal(err)

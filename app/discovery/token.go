@@ -33,8 +33,8 @@ type tokenDiscovery struct {
 	server string
 	token  api.Token
 	pins   []string
-	// firstRejected is when the verified server began to refuse the token.
-	firstRejected time.Time
+	// rejected runs while the verified server refuses the token.
+	rejected wait.Patience
 }
 
 func byToken(ctx context.Context, h *host.Host, config api.TokenDiscovery, timeout time.Duration) (*kubeconfig.File, error) {
@@ -49,7 +49,7 @@ func byToken(ctx context.Context, h *host.Host, config api.TokenDiscovery, timeo
 	if len(config.CACertHashes) == 0 && !config.UnsafeSkipCAVerification {
 		return nil, report.WithFix(errors.New("token discovery needs the hash of the cluster's CA"), newCommand)
 	}
-	d := &tokenDiscovery{h: h, server: server, token: token, pins: config.CACertHashes}
+	d := &tokenDiscovery{h: h, server: server, token: token, pins: config.CACertHashes, rejected: wait.Patience{Limit: rejectionPatience}}
 	var found *kubeconfig.File
 	err = retry(ctx, h, "the cluster at "+server, timeout, func(ctx context.Context) (err error) {
 		found, err = d.attempt(ctx)
@@ -116,17 +116,10 @@ func (d *tokenDiscovery) attempt(ctx context.Context) (*kubeconfig.File, error) 
 func (d *tokenDiscovery) askWhyUnsigned(ctx context.Context, verified *http.Client) error {
 	_, err := fetch(ctx, verified, d.server+"/version", d.token.Reveal())
 	if !errors.Is(err, statusError(http.StatusUnauthorized)) {
-		d.firstRejected = time.Time{}
+		d.rejected.Since = time.Time{}
 		return fmt.Errorf("the controller manager has not yet signed cluster-info for the token %s", d.token.ID())
 	}
-	if d.firstRejected.IsZero() {
-		d.firstRejected = time.Now()
-	}
-	rejected := report.WithFix(fmt.Errorf("the token %s is unknown to the cluster, or has expired, or its secret is wrong", d.token.ID()), newCommand)
-	if time.Since(d.firstRejected) > rejectionPatience {
-		return wait.Fatal(rejected)
-	}
-	return rejected
+	return d.rejected.Bear(report.WithFix(fmt.Errorf("the token %s is unknown to the cluster, or has expired, or its secret is wrong", d.token.ID()), newCommand))
 }
 
 func (d *tokenDiscovery) unsigned() error {

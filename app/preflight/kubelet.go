@@ -18,7 +18,7 @@ import (
 type kubeletVersion = *version.Version
 
 func (m *machine) installedKubelet(ctx context.Context, h *host.Host) (kubeletVersion, error) {
-	return m.kubelet.get(func() (kubeletVersion, error) {
+	return m.kubelet.Get(func() (kubeletVersion, error) {
 		output, err := h.Output(ctx, "kubelet", "--version")
 		if err != nil {
 			return nil, err

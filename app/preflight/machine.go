@@ -4,30 +4,19 @@ import (
 	"context"
 	"os"
 	"runtime"
-	"sync"
 
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/cri"
 	"slipway/app/host"
+	"slipway/app/lazy"
 )
 
 // machine is the subject of one set of checks. What is slow to learn is learnt once.
 type machine struct {
 	*api.Node
-	runtime memo[cri.Info]
-	kubelet memo[kubeletVersion]
-}
-
-type memo[T any] struct {
-	once  sync.Once
-	value T
-	err   error
-}
-
-func (m *memo[T]) get(learn func() (T, error)) (T, error) {
-	m.once.Do(func() { m.value, m.err = learn() })
-	return m.value, m.err
+	runtime lazy.Value[cri.Info]
+	kubelet lazy.Value[kubeletVersion]
 }
 
 // Root checks that the command runs as root.

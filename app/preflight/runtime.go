@@ -19,19 +19,19 @@ const (
 )
 
 func (m *machine) runtimeInfo(ctx context.Context, h *host.Host) (cri.Info, error) {
-	return m.runtime.get(func() (cri.Info, error) {
+	return m.runtime.Get(func() (cri.Info, error) {
 		runtime, err := cri.Dial(h, m.Registration.CRISocket)
 		if err != nil {
 			return cri.Info{}, err
 		}
 		defer runtime.Close()
-		start := time.Now()
+		starting := wait.Patience{Limit: runtimeStartTime, Since: time.Now()}
 		err = wait.For(ctx, h.Log, "the container runtime", runtimeAnswerTime, func(ctx context.Context) error {
 			err := runtime.Ping(ctx)
-			if time.Since(start) > runtimeStartTime || h.DryRun() {
+			if h.DryRun() {
 				return wait.Fatal(err)
 			}
-			return err
+			return starting.Bear(err)
 		})
 		if err != nil {
 			return cri.Info{}, err

@@ -79,16 +79,12 @@ func (t *etcdTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (er
 			return err
 		}
 	}
-	since := time.Now()
+	rejoin := wait.Patience{Limit: rejoinPatience, Since: time.Now()}
 	return wait.For(ctx, h.Log, "the other etcd members", turnTimeout, func(ctx context.Context) error {
 		if err := look(ctx); err != nil {
 			return wait.Fatal(err)
 		}
-		err := CanSpare(t.members, t.own)
-		if time.Since(since) > rejoinPatience {
-			return wait.Fatal(err)
-		}
-		return err
+		return rejoin.Bear(CanSpare(t.members, t.own))
 	})
 }
 

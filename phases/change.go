@@ -42,10 +42,9 @@ func (c *change) recover(ctx context.Context, h *host.Host, timeouts api.Timeout
 	if h.DryRun() {
 		return nil
 	}
-	if c.node, err = installed.Local(h); err != nil {
+	if err := c.learnNode(h, timeouts); err != nil {
 		return err
 	}
-	c.node.Timeouts = timeouts
 	if c.saved.State == checkpoint.Applying {
 		err := c.forward(ctx, h, c.rollout(nil, nil))
 		if err == nil || ctx.Err() != nil {
@@ -59,6 +58,18 @@ func (c *change) recover(ctx context.Context, h *host.Host, timeouts api.Timeout
 	}
 	c.saved = nil
 	return err
+}
+
+// learnNode needs no API. An etcd that runs here is an external one if the checkpoint left its manifest out.
+func (c *change) learnNode(h *host.Host, timeouts api.Timeouts) (err error) {
+	if c.node, err = installed.Local(h); err != nil {
+		return err
+	}
+	c.node.Timeouts = timeouts
+	if !slices.ContainsFunc(c.saved.Files, func(entry checkpoint.Entry) bool { return entry.Path == manifest.Path(release.Etcd) }) {
+		c.node.Cluster.Etcd = api.Etcd{External: &api.ExternalEtcd{}}
+	}
+	return nil
 }
 
 // save takes the checkpoint, unless there is one. snapshot adds the database of a local etcd.

@@ -25,7 +25,7 @@ func Resume(ctx context.Context, h *host.Host, node *api.Node, credentials ...st
 	defer runtime.Close()
 	// A runtime that is down is named by the caller's wait.
 	stale, _ := staleBy(ctx, h, runtime, nil)
-	if len(stale) == 0 {
+	if stale = toRestart(h, node, stale); len(stale) == 0 {
 		return kubelet.EnsureRunning(ctx, h, credentials...)
 	}
 	// The quorum may need this node's etcd, so nothing but a kill leaves the kubelet stopped.
@@ -33,5 +33,5 @@ func Resume(ctx context.Context, h *host.Host, node *api.Node, credentials ...st
 	if err := kubelet.Stop(ctx, h); err != nil {
 		return err
 	}
-	return errors.Join(Retire(ctx, h, runtime, withDependents(h, stale)), kubelet.EnsureRunning(ctx, h, credentials...))
+	return errors.Join(Retire(ctx, h, runtime, stale), kubelet.EnsureRunning(ctx, h, credentials...))
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/cri"
 	"slipway/app/host"
@@ -69,9 +70,14 @@ func stop(ctx context.Context, h *host.Host, runtime *cri.Runtime, component rel
 	return nil
 }
 
-// withDependents adds the API server to a list that has etcd, whose stop its watches would hold up.
-func withDependents(h *host.Host, components []release.Component) []release.Component {
+// toRestart returns what must go for the stale components to be replaced. An external etcd stays, even if it
+// runs here. A local one takes the API server with it, whose watches would hold up its stop.
+func toRestart(h *host.Host, node *api.Node, stale []release.Component) []release.Component {
+	withEtcd := slices.Contains(stale, release.Etcd) && node.Cluster.Etcd.External == nil
 	return slices.DeleteFunc(manifest.Present(h), func(component release.Component) bool {
-		return !slices.Contains(components, component) && (component != release.APIServer || !slices.Contains(components, release.Etcd))
+		if component == release.Etcd {
+			return !withEtcd
+		}
+		return !slices.Contains(stale, component) && (component != release.APIServer || !withEtcd)
 	})
 }

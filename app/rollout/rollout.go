@@ -71,7 +71,7 @@ func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Componen
 		return nil, report.WithFix(err, "%s", cri.StartAdvice(runtime.Socket))
 	}
 	stale = append(stale, unstarted(ctx, after, runtime, lastRead)...)
-	return withDependents(after, slices.DeleteFunc(stale, func(c release.Component) bool { return r.SpareEtcd && c == release.Etcd })), nil
+	return toRestart(after, r.Node, slices.DeleteFunc(stale, func(c release.Component) bool { return r.SpareEtcd && c == release.Etcd })), nil
 }
 
 // Apply writes the files, restarts what is older than its files, and waits until the node is healthy.

@@ -101,6 +101,40 @@ func TestUpgradeOfThreeControlPlaneNodes(t *testing.T) {
 	awaitEtcdVoters(t, nodes[0], "node1", "node2", "node3")
 }
 
+// The external etcd is a static pod on the control-plane node, as when kubeadm's phases have made it.
+func TestUpgradeBesideAnExternalEtcd(t *testing.T) {
+	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
+	host.Init("slipway")
+	host.AwaitReady("node1")
+	host.WriteFile("/root/cluster.yaml", kubeadmDocument("ClusterConfiguration", `kubernetesVersion: v1.33.4
+networking: {podSubnet: `+lab.PodSubnet+`}
+etcd:
+  external:
+    endpoints: ["https://127.0.0.1:2379"]
+    caFile: /etc/kubernetes/pki/etcd/ca.crt
+    certFile: /etc/kubernetes/pki/apiserver-etcd-client.crt
+    keyFile: /etc/kubernetes/pki/apiserver-etcd-client.key`))
+	host.Must("slipway", "init", "phase", "upload-config", "kubeadm", "--config", "/root/cluster.yaml")
+	// Its owner has renewed a certificate, which etcd reads without a restart.
+	host.Must("touch", "/etc/kubernetes/pki/etcd/server.crt")
+	etcdState := func() string { return host.Must("pgrep", "-x", "etcd").Stdout + host.ReadFile(etcdManifest) }
+	before := etcdState()
+
+	killed := host.Start("slipway", "upgrade", "apply", "1.34.3", "-y")
+	awaitPrinted(t, killed, "Stopped kube-apiserver")
+	killed.Kill()
+	for _, step := range []struct {
+		args    []string
+		version string
+	}{{[]string{"apply", "1.34.3"}, "v1.34.3"}, {[]string{"rollback"}, "v1.33.4"}} {
+		result := host.Must(slices.Concat([]string{"slipway", "upgrade"}, step.args, []string{"-y"})...)
+		wantUpgraded(t, host, step.version)
+		if etcdState() != before {
+			t.Fatalf("etcd was restarted or changed: %s", result)
+		}
+	}
+}
+
 func TestKubeadmUpgradesOurCluster(t *testing.T) {
 	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
 	host.Init("slipway")

@@ -1,0 +1,32 @@
+package rollout
+
+import (
+	"slices"
+	"testing"
+
+	"slipway/api/release"
+	"slipway/app/internal/fixture"
+	"slipway/app/manifest"
+)
+
+func TestToRestart(t *testing.T) {
+	type list = []release.Component
+	const external = `etcd: {external: {endpoints: ["https://127.0.0.1:2379"]}}`
+	h, _ := fixture.Host(t)
+	for _, component := range manifest.All {
+		fixture.Write(t, h, manifest.Path(component), "")
+	}
+	for _, test := range []struct {
+		cluster     string
+		stale, want list
+	}{
+		{"", list{release.APIServer}, list{release.APIServer}},
+		{"", list{release.Etcd}, list{release.Etcd, release.APIServer}},
+		{external, list{release.Etcd}, nil},
+		{external, list{release.Etcd, release.Scheduler}, list{release.Scheduler}},
+	} {
+		if got := toRestart(h, fixture.Node(t, "1.34.3", "", test.cluster), test.stale); !slices.Equal(got, test.want) {
+			t.Errorf("%+v: got %q", test, got)
+		}
+	}
+}

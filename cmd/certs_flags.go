@@ -11,8 +11,6 @@ import (
 
 	"slipway/api"
 	"slipway/app/host"
-	"slipway/app/installed"
-	"slipway/app/resolve"
 )
 
 // period is a positive duration that may also be written in days.
@@ -54,19 +52,6 @@ func newCertSettings(cmd *cobra.Command) *certSettings {
 	return s
 }
 
-// node is the one that --config describes, or else the one that runs here, or else a default one.
 func (s *certSettings) node(ctx context.Context, h *host.Host) (*api.Node, error) {
-	cfg, err := s.load(h.Log)
-	if err != nil {
-		return nil, err
-	}
-	if s.path == "" {
-		if node, err := installed.Offline(ctx, h, s.kubeconfig); err == nil {
-			if s.flags.Changed("cert-dir") {
-				node.Cluster.CertificatesDir = cfg.Cluster.CertificatesDir
-			}
-			return node, nil
-		}
-	}
-	return resolve.FirstNode(ctx, h, cfg, false)
+	return s.givenOrInstalled(ctx, h, s.kubeconfig, false)
 }

@@ -7,12 +7,9 @@ import (
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/api"
-	"slipway/app/host"
-	"slipway/app/installed"
 	"slipway/app/kubeconfig"
 	"slipway/app/pki"
 	"slipway/app/report"
-	"slipway/app/resolve"
 )
 
 func (c *cli) kubeconfig() *cobra.Command {
@@ -40,7 +37,7 @@ func (c *cli) kubeconfigUser() *cobra.Command {
 			return report.WithFix(errors.New("--validity-period is not positive"), "write a time such as 720h")
 		}
 		h := c.host("kubeconfig")
-		node, err := givenOrInstalled(cmd, h, s)
+		node, err := s.givenOrInstalled(cmd.Context(), h, kubeconfig.Path(kubeconfig.Admin), true)
 		if err != nil {
 			return err
 		}
@@ -61,18 +58,4 @@ func (c *cli) kubeconfigUser() *cobra.Command {
 		return write(c.Stdout)(file.Bytes())
 	}
 	return cmd
-}
-
-// givenOrInstalled returns the node that --config describes, or without one the node that runs here.
-func givenOrInstalled(cmd *cobra.Command, h *host.Host, s *settings) (*api.Node, error) {
-	cfg, err := s.load(h.Log)
-	if err != nil {
-		return nil, err
-	}
-	if s.path == "" {
-		if node, err := installed.Offline(cmd.Context(), h, kubeconfig.Path(kubeconfig.Admin)); err == nil {
-			return node, nil
-		}
-	}
-	return resolve.FirstNode(cmd.Context(), h, cfg, cfg.Cluster.ControlPlaneEndpoint == "")
 }

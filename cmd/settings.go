@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,8 @@ import (
 	"slipway/api"
 	"slipway/api/load"
 	"slipway/api/validate"
+	"slipway/app/host"
+	"slipway/app/installed"
 	"slipway/app/report"
 	"slipway/app/resolve"
 )
@@ -100,6 +103,24 @@ func (s *settings) load(log *report.Log, edits ...func(*api.Config)) (*api.Confi
 	problems = append(problems, load.Normalize(cfg)...)
 	cfg.Default()
 	return cfg, resolve.Report(log, append(problems, furtherErrors(cfg, problems)...), api.Error)
+}
+
+// givenOrInstalled returns the node that --config describes, or else the one that runs here, or else a default one.
+// With needsEndpoint, it fails if nothing says where the cluster is.
+func (s *settings) givenOrInstalled(ctx context.Context, h *host.Host, kubeconfigPath string, needsEndpoint bool) (*api.Node, error) {
+	cfg, err := s.load(h.Log)
+	if err != nil {
+		return nil, err
+	}
+	if s.path == "" {
+		if node, err := installed.Offline(ctx, h, kubeconfigPath); err == nil {
+			if s.flags.Changed("cert-dir") {
+				node.Cluster.CertificatesDir = cfg.Cluster.CertificatesDir
+			}
+			return node, nil
+		}
+	}
+	return resolve.FirstNode(ctx, h, cfg, needsEndpoint && cfg.Cluster.ControlPlaneEndpoint == "")
 }
 
 // furtherErrors returns what the validator would find next, when problems are about to stop the

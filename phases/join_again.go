@@ -59,6 +59,9 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 		outcome = "only its serving certificate needed a change"
 	}
 	h.Log.Infof("This node has joined the cluster as %s already; %s", s.node.Registration.Name, outcome)
+	if dir := s.Config.Join.Patches.Directory; dir != "" {
+		h.Log.Infof("Its patches were not compared; `slipway reconfigure --patches %s` applies any that have changed", dir)
+	}
 	return true, nil
 }
 

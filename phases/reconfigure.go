@@ -73,6 +73,8 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	}
 	if s.fromFile() {
 		h.Log.Infof("Done. Next, run `slipway reconfigure` on the other nodes, one at a time")
+	} else {
+		h.Log.Infof("Done. This node is now as the config says")
 	}
 	return s.finish(ctx, h)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
@@ -39,6 +40,7 @@ func WriteRequests(ctx context.Context, h *host.Host, node *api.Node, kubeconfig
 			return err
 		}
 	}
+	h.Log.Infof("The signing requests are the .csr files below %s", strings.Join(slices.Compact([]string{string(dir), kubeconfigDir}), " and "))
 	return nil
 }
 

@@ -63,7 +63,7 @@ func (r reconfigured) change(t *testing.T) {
 		t.Errorf("restarted what was not affected: %s", result)
 	}
 	r.node.Must("kubectl", "--tls-server-name=api.example.com", "get", "--raw", "/readyz")
-	wantSuccess(t, r.worker.Run("slipway", "reconfigure", "-y"), "Restarted the kubelet")
+	wantSuccess(t, r.worker.Run("slipway", "reconfigure", "-y"), "Restarted the kubelet", "now as the config says")
 	r.node.Must("kubectl", "wait", "--timeout=60s", "nodes", "--all", "--for=jsonpath={.status.capacity.pods}=42")
 	wantUntouched(t, r.node, func() { wantSuccess(t, r.run(reconfiguredAPIServer, reconfiguredKubelet, "-y"), "nothing was changed") })
 }

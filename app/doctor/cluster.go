@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"slipway/api/release"
 	"slipway/app/cluster"
@@ -92,7 +93,9 @@ func (e *exam) checkNode(ctx context.Context) []Finding {
 	node, err := client.Core.Nodes().Get(ctx, e.name, metav1.GetOptions{})
 	switch {
 	case err == nil:
-		return judgeNode(node, e.now.Sub(node.CreationTimestamp.Time))
+		// Without the API's version there is no skew to judge.
+		server, _ := client.Version(ctx)
+		return append(judgeNode(node, e.now.Sub(node.CreationTimestamp.Time)), judgeSkew(node.Status.NodeInfo.KubeletVersion, server)...)
 	case apierrors.IsNotFound(err):
 		return []Finding{found(Problem, "the cluster has no Node %s", e.name).
 			fix("if the kubelet has just started, look again; otherwise restart it, since it registers only when it starts, and check that the host name or --hostname-override is still %s", e.name)}
@@ -101,6 +104,22 @@ func (e *exam) checkNode(ctx context.Context) []Finding {
 	}
 	return []Finding{found(Problem, "the API at %s cannot be reached: %v", client.Config.Host, err).
 		fix("mend any problem above; otherwise run doctor on a control-plane node, and check the route, firewall and load balancer on the way")}
+}
+
+// judgeSkew only warns, since such a node mostly works.
+func judgeSkew(kubeletVersion, serverVersion string) []Finding {
+	own, ownErr := version.ParseSemantic(kubeletVersion)
+	server, serverErr := version.ParseSemantic(serverVersion)
+	switch {
+	case ownErr != nil || serverErr != nil:
+	case own.Minor() > server.Minor():
+		return []Finding{found(Warning, "the kubelet (%s) is newer than the API server (%s), which Kubernetes does not support", kubeletVersion, serverVersion).
+			fix("upgrade the control plane, or install kubelet %s", serverVersion)}
+	case own.Minor()+release.MaxKubeletLag < server.Minor():
+		return []Finding{found(Warning, "the kubelet (%s) is more than %d minor versions behind the API server (%s)", kubeletVersion, release.MaxKubeletLag, serverVersion).
+			fix("run `slipway upgrade node`, and install kubelet %s", serverVersion)}
+	}
+	return nil
 }
 
 func judgeNode(node *corev1.Node, age time.Duration) []Finding {

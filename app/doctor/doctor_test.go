@@ -152,6 +152,14 @@ func TestAYoungNodeIsSaidToBeYoung(t *testing.T) {
 	expect(t, judgeNode(node, time.Hour), "problem Node a is waiting")
 }
 
+func TestSkew(t *testing.T) {
+	expect(t, judgeSkew("v1.34.3", "v1.33.4"), "warning the kubelet (v1.34.3) is newer")
+	expect(t, judgeSkew("v1.30.9", "v1.34.3"), "warning the kubelet (v1.30.9) is more than 3 minor")
+	expect(t, judgeSkew("v1.34.9", "v1.34.3"))
+	expect(t, judgeSkew("v1.31.4", "v1.34.3"))
+	expect(t, judgeSkew("v1.34.3", ""))
+}
+
 func TestAChangeThatWasCutShort(t *testing.T) {
 	ctx, h := t.Context(), newHost(t, map[string]string{"/var/lib/kubelet/config.yaml": "{}"})
 	change := checkpoint.Checkpoint{Command: "upgrade node"}

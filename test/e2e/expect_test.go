@@ -21,6 +21,14 @@ func kubeadmDocument(kind, body string) string {
 	return "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: " + kind + "\n" + body + "\n"
 }
 
+// matchText is wantText for a condition that is still awaited.
+func matchText(text, pattern string) error {
+	if !regexp.MustCompile(pattern).MatchString(text) {
+		return fmt.Errorf("no match for %q in:\n%s", pattern, text)
+	}
+	return nil
+}
+
 // wantText requires every pattern in the text.
 func wantText(t *testing.T, what, text string, patterns ...string) {
 	t.Helper()

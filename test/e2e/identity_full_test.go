@@ -62,7 +62,7 @@ func TestExternalCloudProvider(t *testing.T) {
 	}
 	for _, name := range []string{"node2", "worker-b"} {
 		labtest.Eventually(t, identityPatience, "the new kubelet of "+name, func() error {
-			return identityMatch(identityNode(t, first, name).Status.NodeInfo.KubeletVersion, `v1\.34\.3`)
+			return matchText(identityNode(t, first, name).Status.NodeInfo.KubeletVersion, `v1\.34\.3`)
 		})
 	}
 	for _, name := range []string{"node1", "worker-b"} {
@@ -112,13 +112,13 @@ func TestTaintAtRegistration(t *testing.T) {
 	cluster.JoinControlPlane("slipway", second)
 	checkAlwaysTainted(t, first, "node2")
 	for _, name := range []string{"node1", "node2"} {
-		labtest.Eventually(t, identityPatience, "the pod CIDR of "+name, func() error { return identityMatch(identityNode(t, first, name).Spec.PodCIDR, `^10\.244\.`) })
+		labtest.Eventually(t, identityPatience, "the pod CIDR of "+name, func() error { return matchText(identityNode(t, first, name).Spec.PodCIDR, `^10\.244\.`) })
 	}
 	first.Must("kubectl", "taint", "node", "node2", identityRoleTaint+"-")
 	second.Must("systemctl", "restart", "kubelet")
 	cluster.JoinControlPlane("slipway", second)
 	labtest.Eventually(t, identityPatience, "the kubelet to find its Node", func() error {
-		return identityMatch(second.Must("journalctl", "-u", "kubelet").Stdout, "Node was previously registered")
+		return matchText(second.Must("journalctl", "-u", "kubelet").Stdout, "Node was previously registered")
 	})
 	if identityTainted(identityNode(t, first, "node2"), identityRoleTaint) {
 		t.Error("a restart or a second join put back the taint that was removed")

@@ -77,7 +77,7 @@ func TestIdentity(t *testing.T) {
 
 	requestServingCert(approved, "theft", "IP:10.77.0.3,IP:10.77.0.2")
 	labtest.Eventually(t, identityPatience, "both kubelets' requests", func() error {
-		return identityMatch(first.Must("slipway", "node", "approve", "--inventory", identityInventory, "--dry-run").Stdout, "1 would be approved, 2 left pending")
+		return matchText(first.Must("slipway", "node", "approve", "--inventory", identityInventory, "--dry-run").Stdout, "1 would be approved, 2 left pending")
 	})
 	if got := first.Must("kubectl", "get", "csr", "--field-selector", "spec.signerName=kubernetes.io/kubelet-serving"); strings.Contains(got.Stdout, "Approved") {
 		t.Errorf("a dry run approved a request: %s", got)
@@ -102,17 +102,10 @@ func issueCommand(name string) []string {
 	return []string{"slipway", "node", "issue", name, "--inventory", identityInventory, "--out", identityFile}
 }
 
-func identityMatch(text, pattern string) error {
-	if !regexp.MustCompile(pattern).MatchString(text) {
-		return fmt.Errorf("no match for %q in:\n%s", pattern, text)
-	}
-	return nil
-}
-
 func awaitApprover(t *testing.T, approver *labtest.Process, patterns ...string) {
 	t.Helper()
 	for _, pattern := range patterns {
-		labtest.Eventually(t, identityPatience, "the approver", func() error { return identityMatch(approver.Stdout()+approver.Stderr(), pattern) })
+		labtest.Eventually(t, identityPatience, "the approver", func() error { return matchText(approver.Stdout()+approver.Stderr(), pattern) })
 	}
 }
 

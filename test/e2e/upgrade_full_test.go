@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"slipway/test/lab"
 	"slipway/test/labtest"
@@ -133,6 +134,15 @@ etcd:
 			t.Fatalf("etcd was restarted or changed: %s", result)
 		}
 	}
+}
+
+func TestDoctorWarnsOfAKubeletAheadOfItsCluster(t *testing.T) {
+	host := labtest.New(t).Node(1, lab.WithVersion("1.32.3"))
+	host.Init("slipway")
+	installKubelet(host, "1.33.4")
+	labtest.Eventually(t, time.Minute, "the warning", func() error {
+		return matchText(host.Run("slipway", "doctor").Stdout, `(?i)warning.*kubelet \(v1.33.4\) is newer than the API server \(v1.32.3\)`)
+	})
 }
 
 func TestKubeadmUpgradesOurCluster(t *testing.T) {

@@ -12,9 +12,56 @@ import (
 	"slipway/test/labtest"
 )
 
-// Both hosts get only what was built from a clone of the last commit.
+// The hosts get only what was built from a clone of the last commit.
 func TestPackages(t *testing.T) {
 	l := labtest.New(t)
+	clone := buildInClone(t)
+	hostWith := func(t *testing.T, number int, file string) *labtest.Host {
+		host := l.Boot(number).For(t)
+		data, err := os.ReadFile(filepath.Join(clone, "dist", file))
+		if err != nil {
+			t.Fatal(err)
+		}
+		host.WriteFile("/root/"+file, string(data))
+		host.InstallPodNetwork()
+		return host
+	}
+
+	for i, format := range []struct{ name, file, install, list, remove string }{
+		{"deb", "slipway_99.1.2_amd64.deb", "dpkg --install /root/*.deb", "dpkg --listfiles slipway", "dpkg --remove slipway"},
+		// Debian's rpm knows no package that provides the shell for the scripts.
+		{"rpm", "slipway-99.1.2-1.x86_64.rpm", "rpm --upgrade --replacepkgs --nodeps /root/*.rpm", "rpm --query --list slipway", "rpm --erase slipway"},
+	} {
+		t.Run(format.name+" without kubeadm's drop-in", func(t *testing.T) {
+			host := hostWith(t, i+1, format.file)
+			host.Shell("rm /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf; " + format.install)
+			wantInstalled(t, host, `=\S+/05-slipway.conf\n`)
+			wantOutput(t, host.Shell(format.list), "/usr/share/man/man1/slipway-init.1.gz", "/usr/share/bash-completion/completions/slipway", "/usr/share/doc/slipway/LICENSE")
+			wantIdleRenewal(t, host)
+
+			host.Shell(format.install)
+			wantSuccess(t, host.Run("systemctl", "is-enabled", "slipway-renew.timer"), "^enabled")
+			wantOutput(t, host.Shell(format.remove), "will next start without its kubeconfig")
+			if links := host.Must("find", "/etc/systemd/system", "-name", "slipway*").Stdout; links != "" {
+				t.Errorf("the timer is still enabled: %s", links)
+			}
+			host.Destroy()
+		})
+	}
+
+	t.Run("tarball and make install beside kubeadm's drop-in", func(t *testing.T) {
+		host := hostWith(t, 3, "slipway_99.1.2_linux_amd64.tar.gz")
+		host.Shell("tar -C /usr/local -xzf /root/slipway_*.tar.gz; slipway version; rm /usr/local/bin/slipway; systemctl daemon-reload")
+		if err := host.Install("slipway", clone+"/staged/opt/slipway/bin/slipway"); err != nil {
+			t.Fatal(err)
+		}
+		wantInstalled(t, host, `/05-slipway.conf \S+/10-kubeadm.conf\n`)
+	})
+}
+
+// buildInClone returns a clone with the packages in dist, and an installation in staged.
+func buildInClone(t *testing.T) string {
+	t.Helper()
 	repository, err := filepath.Abs("../..")
 	if err != nil {
 		t.Fatal(err)
@@ -27,47 +74,29 @@ func TestPackages(t *testing.T) {
 	runInClone(t, clone, "nice", "make", "install", "DESTDIR="+clone+"/staged", "PREFIX=/opt/slipway")
 	runInClone(t, clone+"/dist", "sha256sum", "--check", "SHA256SUMS")
 	runInClone(t, clone+"/staged/opt/slipway", "grep", "^ExecStart=/opt/slipway/bin/slipway ", "lib/systemd/system/slipway-renew.service")
+	return clone
+}
 
-	packaged, cloned := l.Boot(1), l.Boot(2)
-	for host, name := range map[*labtest.Host]string{packaged: "slipway_99.1.2_amd64.deb", cloned: "slipway_99.1.2_linux_amd64.tar.gz"} {
-		data, err := os.ReadFile(filepath.Join(clone, "dist", name))
-		if err != nil {
-			t.Fatal(err)
-		}
-		host.WriteFile("/root/"+name, string(data))
-		host.InstallPodNetwork()
-	}
-	// The first host has only our drop-in, and the second has kubeadm's beside it.
-	packaged.Shell("rm /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf; dpkg --install /root/slipway_*.deb")
-	cloned.Shell("tar -C /usr/local -xzf /root/slipway_*.tar.gz; slipway version; rm /usr/local/bin/slipway; systemctl daemon-reload")
-	if err := cloned.Install("slipway", clone+"/staged/opt/slipway/bin/slipway"); err != nil {
-		t.Fatal(err)
-	}
-	for host, dropIns := range map[*labtest.Host]string{packaged: `=\S+/05-slipway.conf\n`, cloned: `/05-slipway.conf \S+/10-kubeadm.conf\n`} {
-		wantOutput(t, host.Must("slipway", "version", "-o", "json"), `(?s)"gitVersion": "v99.1.2",\s+"gitCommit": "[0-9a-f]{40}".*"buildDate": "2`)
-		wantOutput(t, host.Must("systemctl", "show", "kubelet", "--property", "DropInPaths"), dropIns)
-		wantOutput(t, host.Run("systemctl", "is-enabled", "slipway-renew.timer"), "^disabled")
-		host.Init("slipway")
-		host.AwaitReady(host.Name())
-	}
+// wantInstalled requires the stamped version, the kubelet's drop-ins and a timer that is off, and then makes a cluster.
+func wantInstalled(t *testing.T, host *labtest.Host, dropIns string) {
+	t.Helper()
+	wantOutput(t, host.Must("slipway", "version", "-o", "json"), `(?s)"gitVersion": "v99.1.2",\s+"gitCommit": "[0-9a-f]{40}".*"buildDate": "2`)
+	wantOutput(t, host.Must("systemctl", "show", "kubelet", "--property", "DropInPaths"), dropIns)
+	wantOutput(t, host.Run("systemctl", "is-enabled", "slipway-renew.timer"), "^disabled")
+	host.Init("slipway")
+	host.AwaitReady(host.Name())
+}
 
+// wantIdleRenewal enables the timer, and requires that its service runs and finds nothing to renew.
+func wantIdleRenewal(t *testing.T, host *labtest.Host) {
+	t.Helper()
 	const certificate = "/etc/kubernetes/pki/apiserver.crt"
-	before := packaged.ReadFile(certificate)
-	packaged.Must("systemctl", "enable", "--now", "slipway-renew.timer")
-	packaged.Must("systemctl", "start", "slipway-renew.service")
-	wantOutput(t, packaged.Must("systemctl", "show", "slipway-renew.service"), `(?m)^ConditionResult=yes`)
-	if packaged.ReadFile(certificate) != before {
+	before := host.ReadFile(certificate)
+	host.Must("systemctl", "enable", "--now", "slipway-renew.timer")
+	host.Must("systemctl", "start", "slipway-renew.service")
+	wantOutput(t, host.Must("systemctl", "show", "slipway-renew.service"), `(?m)^ConditionResult=yes`)
+	if host.ReadFile(certificate) != before {
 		t.Error("the timer's service renewed a certificate with a year to go")
-	}
-	listed := packaged.Must("dpkg", "--listfiles", "slipway").Stdout
-	for _, file := range []string{"man/man1/slipway-init.1.gz", "bash-completion/completions/slipway", "doc/slipway/LICENSE"} {
-		if !strings.Contains(listed, "/usr/share/"+file) {
-			t.Errorf("the package lacks %s", file)
-		}
-	}
-	wantOutput(t, packaged.Must("dpkg", "--remove", "slipway"), "will next start without its kubeconfig")
-	if links := packaged.Must("find", "/etc/systemd/system", "-name", "slipway*").Stdout; links != "" {
-		t.Errorf("the timer is still enabled: %s", links)
 	}
 }
 

@@ -39,6 +39,13 @@ func TestExternalEtcd(t *testing.T) {
 	writer.AwaitWrites(3)
 	writer.Verify(second)
 
+	// A backup brings back the node, with the credentials for an etcd whose data it leaves alone.
+	wantOutput(t, second.Must("slipway", "backup", "create", backupPath), "external")
+	second.Shell("kubectl create configmap after-the-backup; slipway reset --force; rm -r /etc/etcd")
+	wantOutput(t, second.Must("slipway", "backup", "restore", backupPath, "-y"), "external")
+	wantSuccess(t, second.Run("kubectl", "--server=https://10.77.0.2:6443", "get", "configmap", "after-the-backup"))
+	wantPresence(t, second, false, etcdManifest, "/var/lib/etcd/member")
+
 	// With no API to ask, a static pod that neither tool wrote is still somebody else's etcd.
 	first.WriteFile("/etc/kubernetes/manifests/etcd.yaml", `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "etcd"}, "spec": {
 		"containers": [{"name": "etcd", "command": ["etcd", "--data-dir=/var/lib/etcd"], "volumeMounts": [{"name": "etcd-data", "mountPath": "/var/lib/etcd"}]}],
@@ -81,6 +88,36 @@ func TestExternalCA(t *testing.T) {
 		wantPresence(t, host, false, callerCerts+"ca.key", unfinishedMarker)
 	}
 	wantUntouched(t, first, func() { wantSuccess(t, first.Run(first.InitCommand("kubeadm", endpoint)...), "nothing was changed") })
+}
+
+// An etcd that found the old log beside an empty data directory would not start.
+func TestResetWithEtcdLogOnAnotherDisk(t *testing.T) {
+	host := labtest.New(t).Node(1)
+	host.WriteFile("/root/cluster.yaml", kubeadmDocument("ClusterConfiguration", "etcd: {local: {extraArgs: [{name: wal-dir, value: /fast/wal}]}}"))
+	host.WriteFile("/root/patches/etcd.yaml", `spec:
+  containers: [{name: etcd, volumeMounts: [{name: fast, mountPath: /fast}]}]
+  volumes: [{name: fast, hostPath: {path: /mnt/fast}}]`)
+	const beside, segment = "/mnt/fast/other", "/mnt/fast/wal/0000000000000000-0000000000000000.wal"
+	host.WriteFile(beside, "not etcd's")
+	for range 2 {
+		host.Init("slipway", "--config", "/root/cluster.yaml", "--patches", "/root/patches")
+		wantPresence(t, host, true, segment)
+		host.Must("slipway", "reset", "--force")
+		wantPresence(t, host, false, segment, "/var/lib/etcd/member")
+		wantPresence(t, host, true, beside)
+	}
+}
+
+func TestResetAfterAProxyInNFTablesMode(t *testing.T) {
+	host := labtest.New(t).Node(1)
+	host.WriteFile("/root/cluster.yaml", kubeadmDocument("ClusterConfiguration", "")+reconfiguredProxy+"mode: nftables\n")
+	host.Init("slipway", "--config", "/root/cluster.yaml")
+	host.Must("nft", "add", "table", "ip", "firewall")
+	labtest.Eventually(t, time.Minute, "kube-proxy's table", func() error { return host.Run("nft", "list", "table", "ip", "kube-proxy").Err() })
+	host.Must("slipway", "reset", "--force", "--cleanup-network")
+	if tables := host.Must("nft", "list", "tables").Stdout; strings.Contains(tables, "kube-proxy") || !strings.Contains(tables, "firewall") {
+		t.Errorf("want the firewall's table and none of kube-proxy's:\n%s", tables)
+	}
 }
 
 func TestDiscovery(t *testing.T) {

@@ -34,6 +34,8 @@ func TestUpgradeThroughEveryMinor(t *testing.T) {
 
 	etcdBefore := host.ReadFile(etcdManifest)
 	host.WriteFile("/root/broken/etcd+json.yaml", `[{op: add, path: /spec/containers/0/command/-, value: --bogus=1}]`)
+	// Preflight sits out a component that is away for some seconds, so only the patch can stop this upgrade.
+	host.Shell(`pkill -STOP -x kube-scheduler; systemd-run --quiet sh -c 'sleep 10; pkill -CONT -x kube-scheduler'`)
 	wantRefusal(t, host.Run("slipway", "upgrade", "apply", "1.32.3", "-y", "--patches", "/root/broken"), "back as it was", `\| .*not defined: -bogus`)
 	if host.ReadFile(etcdManifest) != etcdBefore {
 		t.Error("an etcd that never started was not rolled back")

@@ -17,7 +17,7 @@ const (
 var rootFSPackages = []string{
 	"systemd", "dbus", "containerd", "runc", "iptables", "nftables", "conntrack", "iproute2",
 	"containernetworking-plugins", "procps", "kmod", "ethtool", "socat", "curl", "openssl",
-	"busybox-static", "bind9-dnsutils", "passwd", "ca-certificates", "jq",
+	"busybox-static", "bind9-dnsutils", "passwd", "ca-certificates", "jq", "rpm",
 }
 
 func (c Cache) prepareRootFS(ctx context.Context) error {

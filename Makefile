@@ -1,5 +1,7 @@
 GO ?= go
 export CGO_ENABLED ?= 0
+# sudo drops the usual home of Go from the PATH.
+export PATH := $(PATH):/usr/local/go/bin
 
 PREFIX ?= /usr/local
 DIST ?= dist

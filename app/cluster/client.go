@@ -54,6 +54,7 @@ func Connect(h *host.Host, file *kubeconfig.File, timeout time.Duration) (*Clien
 	}
 	// The server has its own flow control, and no command makes many calls.
 	config.QPS, config.Timeout, config.UserAgent, config.WarningHandler = -1, requestTimeout, "slipway", rest.NoWarnings{}
+	config.Wrap(redialing)
 	client, err := newClient(config, timeout)
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", file.Path, err)
@@ -115,7 +116,9 @@ func (c *Client) Call(ctx context.Context, h *host.Host, what string, request fu
 	return wait.For(ctx, h.Log, what, c.timeout, func(ctx context.Context) error {
 		err := request(ctx)
 		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
-			return denied.Bear(fmt.Errorf("%s: %w", what, err))
+			if wait.IsFatal(denied.Bear(err)) {
+				return wait.Fatal(fmt.Errorf("%s: %w", what, err))
+			}
 		}
 		if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) {
 			return wait.Fatal(err)

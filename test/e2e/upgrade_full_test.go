@@ -70,6 +70,10 @@ func TestUpgradeOfThreeControlPlaneNodes(t *testing.T) {
 	writer := nodes[0].StartWriter()
 
 	nodes[2].Shell(`kill -STOP "$(grep -lx etcd /proc/[0-9]*/comm | cut -d/ -f3)"`)
+	// The load balancer goes on giving every third connection to the API server beside that member.
+	for range nodes {
+		nodes[0].Must("slipway", "token", "list")
+	}
 	wantUntouched(t, nodes[0], func() {
 		wantRefusal(t, nodes[0].Run("slipway", "upgrade", "apply", "1.34.3", "--force", "--ignore-preflight-errors=all"), "would cost its quorum", "node3")
 	})

@@ -42,9 +42,10 @@ func (c *change) recover(ctx context.Context, h *host.Host, timeouts api.Timeout
 	if h.DryRun() {
 		return nil
 	}
-	if err := c.learnNode(h, timeouts); err != nil {
+	if c.node, err = installed.Local(h); err != nil {
 		return err
 	}
+	c.node.Timeouts = timeouts
 	if c.saved.State == checkpoint.Applying {
 		err := c.forward(ctx, h, c.rollout(nil, nil))
 		if err == nil || ctx.Err() != nil {
@@ -58,18 +59,6 @@ func (c *change) recover(ctx context.Context, h *host.Host, timeouts api.Timeout
 	}
 	c.saved = nil
 	return err
-}
-
-// learnNode needs no API. An etcd that runs here is an external one if the checkpoint left its manifest out.
-func (c *change) learnNode(h *host.Host, timeouts api.Timeouts) (err error) {
-	if c.node, err = installed.Local(h); err != nil {
-		return err
-	}
-	c.node.Timeouts = timeouts
-	if !slices.ContainsFunc(c.saved.Files, func(entry checkpoint.Entry) bool { return entry.Path == manifest.Path(release.Etcd) }) {
-		c.node.Cluster.Etcd = api.Etcd{External: &api.ExternalEtcd{}}
-	}
-	return nil
 }
 
 // save takes the checkpoint, unless there is one. snapshot adds the database of a local etcd.
@@ -106,5 +95,7 @@ func (c *change) save(ctx context.Context, h *host.Host, record checkpoint.Check
 }
 
 func (c *change) rollout(kubeletFiles, files []host.File) rollout.Rollout {
-	return rollout.Rollout{Node: c.node, KubeletFiles: kubeletFiles, Files: files, Timeout: c.node.Timeouts.UpgradeManifests.Duration}
+	// Without the API, only the checkpoint tells an external etcd that runs here: it leaves that manifest out.
+	external := c.saved != nil && !slices.ContainsFunc(c.saved.Files, func(entry checkpoint.Entry) bool { return entry.Path == manifest.Path(release.Etcd) })
+	return rollout.Rollout{Node: c.node, KubeletFiles: kubeletFiles, Files: files, SpareEtcd: external, Timeout: c.node.Timeouts.UpgradeManifests.Duration}
 }

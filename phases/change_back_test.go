@@ -57,6 +57,21 @@ func TestWhatGoesBackFitsWhatHasChangedSince(t *testing.T) {
 	}
 }
 
+func TestTheWayBackSparesAnEtcdThatWasExternal(t *testing.T) {
+	h, c := savedNode(t, applyCommand)
+	if c.rollout(nil, nil).SpareEtcd {
+		t.Error("a local etcd is spared")
+	}
+	external := change{node: nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd = api.Etcd{External: &api.ExternalEtcd{}} })}
+	if err := external.save(t.Context(), h, checkpoint.Checkpoint{Command: nodeCommand}, false); err != nil {
+		t.Fatal(err)
+	}
+	// The node's files alone make any etcd there look local.
+	if c.saved = external.saved; !c.rollout(nil, nil).SpareEtcd {
+		t.Error("an external etcd is not spared")
+	}
+}
+
 func TestRollbackKeepsEncryptionOn(t *testing.T) {
 	h, c := savedNode(t, applyCommand)
 	c.node.Cluster.APIServer.ExtraArgs = api.Args{{Name: encryptionFlag, Value: "/e"}}

@@ -53,9 +53,10 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 		h.Log.Infof("The upgrade to %s is rolled back already", s.saved.To)
 		return nil
 	}
-	if err := s.learnNode(h, s.Timeouts); err != nil {
+	if s.node, err = installed.Local(h); err != nil {
 		return err
 	}
+	s.node.Timeouts = s.Timeouts
 	path := installed.Kubeconfig(h, s.Kubeconfig)
 	if s.saved.State != checkpoint.RollingBack {
 		if err := s.check(ctx, h, s.connect(ctx, h, path)); err != nil {

@@ -27,10 +27,10 @@ func TestPackages(t *testing.T) {
 		return host
 	}
 
-	for i, format := range []struct{ name, file, install, list, remove string }{
-		{"deb", "slipway_99.1.2_amd64.deb", "dpkg --install /root/*.deb", "dpkg --listfiles slipway", "dpkg --remove slipway"},
+	for i, format := range []struct{ name, file, install, again, list, remove string }{
+		{"deb", "slipway_99.1.2_amd64.deb", "dpkg --install /root/*.deb", "dpkg --install /root/*.deb", "dpkg --listfiles slipway", "dpkg --remove slipway"},
 		// Debian's rpm knows no package that provides the shell for the scripts.
-		{"rpm", "slipway-99.1.2-1.x86_64.rpm", "rpm --upgrade --replacepkgs --nodeps /root/*.rpm", "rpm --query --list slipway", "rpm --erase slipway"},
+		{"rpm", "slipway-99.1.2-1.x86_64.rpm", "rpm --upgrade --nodeps /root/*.rpm", "rpm --reinstall --nodeps /root/*.rpm", "rpm --query --list slipway", "rpm --erase slipway"},
 	} {
 		t.Run(format.name+" without kubeadm's drop-in", func(t *testing.T) {
 			host := hostWith(t, i+1, format.file)
@@ -39,7 +39,7 @@ func TestPackages(t *testing.T) {
 			wantOutput(t, host.Shell(format.list), "/usr/share/man/man1/slipway-init.1.gz", "/usr/share/bash-completion/completions/slipway", "/usr/share/doc/slipway/LICENSE")
 			wantIdleRenewal(t, host)
 
-			host.Shell(format.install)
+			host.Shell(format.again)
 			wantSuccess(t, host.Run("systemctl", "is-enabled", "slipway-renew.timer"), "^enabled")
 			wantOutput(t, host.Shell(format.remove), "will next start without its kubeconfig")
 			if links := host.Must("find", "/etc/systemd/system", "-name", "slipway*").Stdout; links != "" {

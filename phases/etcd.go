@@ -23,8 +23,8 @@ const (
 var onlyEtcd = []release.Component{release.Etcd}
 
 // examineOrClose returns the members with their health. After an error the client is closed.
-func examineOrClose(ctx context.Context, h *host.Host, client *etcd.Client) (etcd.Members, error) {
-	members, err := client.Within(memberPatience).Examine(ctx, h)
+func examineOrClose(ctx context.Context, h *host.Host, client *etcd.Client, patience time.Duration) (etcd.Members, error) {
+	members, err := client.Within(patience).Examine(ctx, h)
 	if err != nil {
 		client.Close()
 	}
@@ -39,14 +39,14 @@ func examineEtcd(ctx context.Context, h *host.Host, node *api.Node, kubeconfigPa
 	if err != nil {
 		return nil, nil, err
 	}
-	members, localErr := examineOrClose(ctx, h, client)
+	members, localErr := examineOrClose(ctx, h, client, memberPatience)
 	if localErr == nil {
 		return client, members, nil
 	}
 	if admin := answering(ctx, h, kubeconfigPath, memberPatience); admin != nil {
 		endpoints, _ := etcd.Endpoints(ctx, h, admin)
 		if client, err = etcd.Connect(h, certs, endpoints, timeout); err == nil {
-			if members, err = examineOrClose(ctx, h, client); err == nil {
+			if members, err = examineOrClose(ctx, h, client, memberPatience); err == nil {
 				return client, members, nil
 			}
 		}
@@ -55,12 +55,13 @@ func examineEtcd(ctx context.Context, h *host.Host, node *api.Node, kubeconfigPa
 }
 
 // ownMember is examineEtcd for work on this node's own member, for which no other can stand in.
+// It sits out a restart, which a kubelet of another minor may cause at any moment after its own start.
 func ownMember(ctx context.Context, h *host.Host, node *api.Node) (*etcd.Client, etcd.Member, etcd.Members, error) {
 	client, local, err := etcd.ConnectLocal(h, pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration)
 	if err != nil {
 		return nil, etcd.Member{}, nil, err
 	}
-	members, err := examineOrClose(ctx, h, client)
+	members, err := examineOrClose(ctx, h, client, restartPatience)
 	if err != nil {
 		return nil, etcd.Member{}, nil, err
 	}

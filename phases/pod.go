@@ -3,6 +3,7 @@ package phases
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -14,6 +15,9 @@ import (
 	"slipway/app/patch"
 	"slipway/app/rootless"
 )
+
+// restartPatience is how long a static pod that the kubelet is replacing may stay away.
+const restartPatience = 30 * time.Second
 
 // staticPod returns a component's pod as it should be on the node. Etcd never goes back a version.
 func staticPod(ctx context.Context, h *host.Host, node *api.Node, patches *patch.Set, component release.Component, facts manifest.Facts) (*corev1.Pod, error) {

@@ -24,8 +24,6 @@ import (
 	"slipway/app/upgrade"
 )
 
-const restartPatience = 30 * time.Second
-
 // Rollback returns a node's Kubernetes components to the state that its last upgrade saved.
 type Rollback struct {
 	Timeouts   api.Timeouts

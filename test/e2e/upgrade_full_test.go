@@ -143,15 +143,14 @@ etcd:
 }
 
 // Etcd goes away while the question stands, which is after preflight and before the snapshot.
-func TestUpgradeSitsOutARestartOfEtcd(t *testing.T) {
+func TestUpgradeSitsOutAnAbsentEtcd(t *testing.T) {
 	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
 	host.Init("slipway")
 	host.AwaitReady("node1")
 	result := host.Shell(`: >/root/asked
 		{
 			timeout 120 sh -c 'until grep -q y/N /root/asked; do sleep 0.1; done'
-			systemctl stop kubelet; pkill -KILL -x etcd
-			systemd-run --quiet sh -c 'sleep 8; systemctl start kubelet'
+			pkill -STOP -x etcd; systemd-run --quiet sh -c 'sleep 12; pkill -CONT -x etcd'
 			echo y
 		} | slipway upgrade apply 1.34.3 2>&1 | tee /root/asked`)
 	wantOutput(t, result, "Saved the previous files and a snapshot of etcd")

@@ -12,7 +12,12 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/host"
+	"slipway/app/wait"
 )
+
+// busyPatience is for a container that the kubelet was starting or removing as it stopped.
+// The runtime goes on with that, and refuses to remove the pod meanwhile.
+const busyPatience = 15 * time.Second
 
 // Container is one run of a component.
 type Container struct {
@@ -136,13 +141,14 @@ func (r *Runtime) Stop(ctx context.Context, h *host.Host, container Container, g
 // Remove kills whatever still runs in a sandbox, and removes it.
 func (r *Runtime) Remove(ctx context.Context, h *host.Host, pod Pod) error {
 	return h.Apply(ctx, host.Change{Verb: host.Remove, Target: "pod " + pod.Namespace + "/" + pod.Name}, func() error {
-		ctx, cancel := context.WithTimeout(ctx, 3*callTimeout)
-		defer cancel()
-		if _, err := r.service.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.ID}); ignoreGone(err) != nil {
-			return err
-		}
-		_, err := r.service.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.ID})
-		return ignoreGone(err)
+		busy := wait.Patience{Limit: busyPatience}
+		return wait.For(ctx, h.Log, "the end of pod "+pod.Name, 3*callTimeout, func(ctx context.Context) error {
+			if _, err := r.service.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.ID}); ignoreGone(err) != nil {
+				return wait.Fatal(err)
+			}
+			_, err := r.service.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.ID})
+			return busy.Bear(ignoreGone(err))
+		})
 	})
 }
 

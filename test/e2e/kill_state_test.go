@@ -38,7 +38,9 @@ const (
 			pids=$(pgrep -x "${name:0:15}") || [ ! -e manifests/$name.yaml ] || { echo "$name does not run" >&2; exit 1; }
 			for pid in $pids; do
 				started=$(awk -v now="$(date +%s.%N)" 'NR == 1 { up = $1 } NR == 2 { printf "%.2f", now - up + $22 / 100 + 0.1 }' /proc/uptime /proc/$pid/stat)
-				echo "$name $(tr '\0' ' ' </proc/$pid/cmdline) older than:" $(find manifests/$name.yaml $files -newermt "@$started")
+				command=$(tr '\0' ' ' </proc/$pid/cmdline)
+				[ -n "$command" ] || { echo "$name is exiting" >&2; exit 1; }
+				echo "$name $command older than:" $(find manifests/$name.yaml $files -newermt "@$started")
 			done
 		done <<-END
 			etcd

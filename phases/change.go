@@ -2,6 +2,7 @@ package phases
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"slipway/api/release"
 	"slipway/app/checkpoint"
 	"slipway/app/credential"
+	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/installed"
 	"slipway/app/kubelet"
@@ -66,6 +68,15 @@ func (c *change) save(ctx context.Context, h *host.Host, record checkpoint.Check
 	if c.saved != nil {
 		return nil
 	}
+	err := c.saveOnce(ctx, h, record, snapshot)
+	if errors.Is(err, etcd.ErrBrokeOff) && ctx.Err() == nil {
+		h.Log.Warnf("%v; trying once more", err)
+		err = c.saveOnce(ctx, h, record, snapshot)
+	}
+	return err
+}
+
+func (c *change) saveOnce(ctx context.Context, h *host.Host, record checkpoint.Checkpoint, snapshot bool) error {
 	paths := append(slices.Clone(kubeletFiles), kubeletKubeconfig)
 	for _, component := range components(c.node) {
 		paths = append(paths, manifest.Path(component))

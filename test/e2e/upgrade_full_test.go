@@ -142,18 +142,21 @@ etcd:
 	}
 }
 
-// Etcd goes away while the question stands, which is after preflight and before the snapshot.
+// Etcd is away when the snapshot is due, and then dies in the middle of it. The question marks the end of preflight.
 func TestUpgradeSitsOutAnAbsentEtcd(t *testing.T) {
-	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
+	l := labtest.New(t)
+	host := l.Node(1, lab.WithVersion("1.33.4"))
 	host.Init("slipway")
 	host.AwaitReady("node1")
+	backupFill(t, l, host, 100)
 	result := host.Shell(`: >/root/asked
 		{
 			timeout 120 sh -c 'until grep -q y/N /root/asked; do sleep 0.1; done'
 			pkill -STOP -x etcd; systemd-run --quiet sh -c 'sleep 12; pkill -CONT -x etcd'
 			echo y
+			timeout 120 sh -c 'until [ -s /etc/kubernetes/tmp/.slipway-saving/.etcd.db.new ]; do sleep 0.01; done; pkill -KILL -x etcd'
 		} | slipway upgrade apply 1.34.3 2>&1 | tee /root/asked`)
-	wantOutput(t, result, "Saved the previous files and a snapshot of etcd")
+	wantOutput(t, result, "the snapshot broke off.*trying once more", "Saved the previous files and a snapshot of etcd")
 	wantUpgraded(t, host, "v1.34.3")
 }
 

@@ -17,6 +17,18 @@ func installKubelet(host *labtest.Host, version string) {
 	host.Must("systemctl", "restart", "kubelet")
 }
 
+// awaitPodsReplaced waits until a kubelet runs just the pods that it wants. One of another minor
+// may give the static pods new UIDs, and replaces them some seconds after its start.
+func awaitPodsReplaced(t *testing.T, host *labtest.Host) {
+	t.Helper()
+	labtest.Eventually(t, 3*time.Minute, "the kubelet to replace its pods", func() error {
+		return host.Run("bash", "-euo", "pipefail", "-c", `
+			uids() { kubectl --request-timeout 5s get --raw /api/v1/nodes/`+host.Name()+`/proxy/$1 | jq -er '.items[].metadata.uid' | sort; }
+			wanted=$(uids pods); running=$(uids runningpods/)
+			diff <(echo "$wanted") <(echo "$running")`).Err()
+	})
+}
+
 func TestUpgradeThroughEveryMinor(t *testing.T) {
 	host := labtest.New(t).Node(1, lab.WithVersion("1.31.4"))
 	host.Init("slipway", "--feature-gates", "EtcdLearnerMode=true")
@@ -46,6 +58,7 @@ func TestUpgradeThroughEveryMinor(t *testing.T) {
 		wantUpgraded(t, host, "v"+version)
 		installKubelet(host, version)
 		host.Must("kubectl", "wait", "--timeout=90s", "node/node1", "--for=jsonpath={.status.nodeInfo.kubeletVersion}=v"+version)
+		awaitPodsReplaced(t, host)
 	}
 	after := objects()
 	if lost := slices.DeleteFunc(before, func(uid string) bool { return slices.Contains(after, uid) }); len(lost) > 0 {

@@ -36,7 +36,7 @@ func TestPackages(t *testing.T) {
 			host := hostWith(t, i+1, format.file)
 			host.Shell("rm /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf; " + format.install)
 			wantInstalled(t, host, `=\S+/05-slipway.conf\n`)
-			wantOutput(t, host.Shell(format.list), "/usr/share/man/man1/slipway-init.1.gz", "/usr/share/bash-completion/completions/slipway", "/usr/share/doc/slipway/LICENSE")
+			wantOutput(t, host.Shell(format.list), `/usr/share/man/man1/slipway-init\.1\.gz`, "/usr/share/bash-completion/completions/slipway", "/usr/share/doc/slipway/LICENSE")
 			wantIdleRenewal(t, host)
 
 			host.Shell(format.again)

@@ -178,7 +178,7 @@ func TestDoctorWarnsOfAKubeletAheadOfItsCluster(t *testing.T) {
 	host.Init("slipway")
 	installKubelet(host, "1.33.4")
 	labtest.Eventually(t, time.Minute, "the warning", func() error {
-		return matchText(host.Run("slipway", "doctor").Stdout, `(?i)warning.*kubelet \(v1.33.4\) is newer than the API server \(v1.32.3\)`)
+		return matchText(host.Run("slipway", "doctor").Stdout, `(?i)warning.*kubelet \(v1\.33\.4\) is newer than the API server \(v1\.32\.3\)`)
 	})
 }
 

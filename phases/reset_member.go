@@ -49,12 +49,13 @@ func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) er
 	}
 	defer client.Close()
 	// Giving up on a member that is merely slow would cost a cluster of two its quorum.
-	patience := wait.Patience{Limit: glance}
+	limit := glance
 	if containers, _ := s.runtime.Containers(ctx, release.Etcd); len(containers) > 0 && containers[0].Running {
-		patience.Limit = leavePatience
+		limit = leavePatience
 	}
 	// Each attempt looks anew, because other nodes may be leaving at the same time.
-	client, patience.Since = client.Within(min(patience.Limit, leaveAttempt)), time.Now()
+	client = client.Within(min(limit, leaveAttempt))
+	patience := wait.Patience{Limit: limit, Since: time.Now()}
 	err = wait.For(ctx, h.Log, "etcd to let this member go", s.Config.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
 		return patience.Bear(leaveOnce(ctx, h, client, etcd.LocalOf(pod)))
 	})

@@ -33,8 +33,8 @@ func matchText(text, pattern string) error {
 func wantText(t *testing.T, what, text string, patterns ...string) {
 	t.Helper()
 	for _, pattern := range patterns {
-		if !regexp.MustCompile(pattern).MatchString(text) {
-			t.Errorf("%s lacks %q:\n%s", what, pattern, text)
+		if err := matchText(text, pattern); err != nil {
+			t.Errorf("%s: %v", what, err)
 		}
 	}
 }

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, full]
+  build-tags: [e2e, full, virtual, conformance]
 linters:
   default: standard
   enable: [bodyclose, depguard, errorlint, forbidigo, gocritic, misspell, nilerr, revive, unconvert, unparam]

@@ -21,7 +21,7 @@ export SOURCE_DATE_EPOCH := $(or $(SOURCE_DATE_EPOCH),$(call git,log -1 --format
 STAMP := -X slipway/cmd.version=$(VERSION) -X slipway/cmd.commit=$(COMMIT) \
 	-X slipway/cmd.buildDate=$(shell date -u -d @$(SOURCE_DATE_EPOCH) +%FT%TZ)
 
-.PHONY: all build manual docs install install-files dist killpoints lab test lint e2e e2e-full bench demo demo-down clean
+.PHONY: all build manual docs install install-files dist killpoints released lab test lint e2e-tools prepare-e2e e2e e2e-full e2e-virtual conformance bench demo demo-down clean
 
 all: build lab
 
@@ -71,6 +71,16 @@ dist: manual
 killpoints:
 	$(GO) build -tags killpoints -o bin/slipway-killpoints ./cmd/slipway
 
+# The releases whose scripts and stored files the tests hold every later build to.
+RELEASES = 60545b3
+released: $(RELEASES:%=bin/released/%)
+
+bin/released/%:
+	rm -rf $@.source && mkdir -p $@.source
+	git archive $* | tar -x -C $@.source
+	$(GO) build -C $@.source -buildvcs=false -o ../$* ./cmd/slipway
+	rm -rf $@.source
+
 lab:
 	$(GO) build -C test -o ../bin/lab ./cmd/lab
 
@@ -81,20 +91,36 @@ test:
 
 lint:
 	$(GO) vet ./...
-	$(GO) vet -C test -tags e2e,full ./...
+	$(GO) vet -C test -tags e2e,full,virtual,conformance ./...
 	$(GO) vet -C packaging ./...
 	golangci-lint run ./...
 	cd test && golangci-lint run --config ../.golangci.yml ./...
 	cd packaging && golangci-lint run --config ../.golangci.yml ./...
 
-# RUN picks tests by name, as in `make e2e RUN=Upgrade`. PARALLEL is how many run side by side.
-e2e: all killpoints
-	bin/lab prepare
-	$(GO) test -C test -count=1 -timeout 40m -parallel $(or $(PARALLEL),1) -tags e2e -run '$(RUN)' -v ./e2e/...
+e2e-tools: all killpoints released
 
-e2e-full: all killpoints
-	bin/lab prepare
-	$(GO) test -C test -count=1 -timeout 4h -parallel $(or $(PARALLEL),3) -tags e2e,full -run '$(RUN)' -v ./e2e/...
+# RUN picks tests by name, as in `make e2e RUN=Upgrade`. PARALLEL is how many run side by side.
+# What the tests need is built first, since a compiler beside them would starve their clusters.
+lab-test = $(GO) test -C test -count=1 -v -run '$(or $(RUN),$(2))' -tags '$(1)'
+
+prepare-e2e: lab
+	bin/lab prepare 1.37.2 --containerd 2
+	bin/lab prepare 1.31.4 1.32.3 1.33.4 1.34.3
+
+e2e: e2e-tools prepare-e2e
+	$(call lab-test,e2e) -timeout 40m -parallel $(or $(PARALLEL),1) ./e2e/...
+
+e2e-full: e2e-tools prepare-e2e
+	bin/lab prepare all
+	$(call lab-test,e2e full) -timeout 4h -parallel $(or $(PARALLEL),3) ./e2e/...
+
+e2e-virtual: all
+	bin/lab prepare 1.36.3 1.37.2 --containerd 2 --virtual
+	$(call lab-test,e2e virtual,Virtual) -timeout 3h ./e2e/...
+
+conformance: all
+	bin/lab prepare --containerd 2 --conformance
+	$(call lab-test,e2e conformance,Upstream) -timeout 3h -parallel 1 ./e2e/...
 
 bench: all
 	$(GO) run -C test ./cmd/bench

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -43,18 +44,22 @@ func (h *Host) Start(ctx context.Context, command *Command) (*Process, error) {
 	if len(command.Args) == 0 {
 		return nil, errors.New("no command given")
 	}
-	// env searches the host's PATH and then becomes the command, so signals reach it directly.
-	cmd := exec.CommandContext(ctx, "/usr/bin/env", command.Args...)
-	cmd.Env = append([]string{
+	env := append([]string{
 		"HOME=/root",
 		"PATH=" + binDir + ":/usr/sbin:/usr/bin:/sbin:/bin",
 		"KUBECONFIG=" + AdminKubeconfig,
 	}, command.Env...)
+	// env searches the host's PATH and then becomes the command, so signals reach it directly.
+	cmd, within := exec.CommandContext(ctx, "/usr/bin/env", command.Args...), h.inside
+	cmd.Env = env
+	if h.record.Virtual {
+		cmd, within = h.ssh(ctx, slices.Concat([]string{"env"}, env, command.Args)), h.besideSwitch
+	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = command.Stdin, command.Stdout, command.Stderr
 	// A daemon that the command leaves behind may hold its output open for ever.
 	cmd.WaitDelay = time.Second
 	started := time.Now()
-	if err := h.inside(cmd.Start); err != nil {
+	if err := within(cmd.Start); err != nil {
 		return nil, err
 	}
 	p := &Process{process: cmd.Process, done: make(chan struct{})}
@@ -71,7 +76,7 @@ func (h *Host) Start(ctx context.Context, command *Command) (*Process, error) {
 	return p, nil
 }
 
-// Signal sends a signal to the command. One that has already ended is no error.
+// Signal sends a signal to the command, or on a virtual machine to its ssh client. One that has already ended is no error.
 func (p *Process) Signal(signal os.Signal) error {
 	if err := p.process.Signal(signal); !errors.Is(err, os.ErrProcessDone) {
 		return err
@@ -91,8 +96,12 @@ func (p *Process) Wait() (Exit, error) {
 // Output runs a command and returns its standard output. A non-zero exit code
 // is an error that quotes both streams.
 func (h *Host) Output(ctx context.Context, args ...string) (string, error) {
+	return h.output(ctx, nil, args...)
+}
+
+func (h *Host) output(ctx context.Context, stdin io.Reader, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
-	process, err := h.Start(ctx, &Command{Args: args, Stdout: &stdout, Stderr: &stderr})
+	process, err := h.Start(ctx, &Command{Args: args, Stdin: stdin, Stdout: &stdout, Stderr: &stderr})
 	if err != nil {
 		return "", err
 	}

@@ -20,14 +20,17 @@ import (
 	"slipway/test/lab/internal/cache"
 )
 
-// hostFiles are templates over hostFacts, laid out as they are on a host.
+// templates are over hostFacts. In each of the two directories they are laid out as they are on a host.
 //
-//go:embed hostfiles
-var hostFiles embed.FS
+//go:embed hostfiles virtualfiles
+var templates embed.FS
 
 type hostFacts struct {
 	Name, MachineID, PauseImage string
 	Address, Gateway            netip.Addr
+	Containerd                  Containerd
+	// Network holds the commands of ip(8) that give eth0 its addresses and routes.
+	Network []string
 }
 
 // machineUnits would reach past the host to the machine's kernel or disks.
@@ -40,55 +43,69 @@ var machineUnits = []string{
 
 // createDisk lays out what is the host's own: "upper", the writable layer of
 // its root, and "var", kept apart because containerd's overlays cannot nest in one.
-func (h *Host) createDisk(c cache.Cache, version string) error {
+func (h *Host) createDisk(c cache.Cache, wanted spec, store cache.Store) error {
 	disk := h.record.Disk
 	upper := filepath.Join(disk, "upper")
-	for _, dir := range []string{"work", "root", "upper/etc/cni/net.d", "var/lib", "var/log/journal", "var/tmp"} {
+	for _, dir := range []string{"work", "root", "var/lib", "var/log/journal", "var/tmp"} {
 		if err := os.MkdirAll(filepath.Join(disk, dir), 0o755); err != nil {
 			return err
 		}
 	}
-	facts, err := h.facts(c, version)
-	if err != nil {
-		return err
-	}
-	err = errors.Join(
-		renderHostFiles(upper, facts),
+	err := errors.Join(
+		h.configure(c, wanted, upper),
 		copyKernelConfig(upper),
-		replaceLink(cache.EtcdPath(), filepath.Join(upper, binDir, "etcd")),
 		os.Symlink("/run", filepath.Join(disk, "var/run")),
-		cloneImageStore(c.ImageStore(), filepath.Join(disk, "var/lib/containerd")),
 	)
+	if !wanted.noImages {
+		err = errors.Join(err, store.Clone(filepath.Join(disk, "var/lib/containerd")))
+	}
 	for _, unit := range machineUnits {
 		err = errors.Join(err, os.Symlink(os.DevNull, filepath.Join(upper, "etc/systemd/system", unit)))
 	}
 	return err
 }
 
-func (h *Host) facts(c cache.Cache, version string) (hostFacts, error) {
+// configure writes below root what makes a Debian system this host.
+func (h *Host) configure(c cache.Cache, wanted spec, root string) error {
+	pause, pauseErr := c.ImageOf(wanted.version(), "pause")
+	etcd, etcdErr := c.EtcdPath(wanted.version())
+	if err := errors.Join(pauseErr, etcdErr, os.MkdirAll(filepath.Join(root, "etc/cni/net.d"), 0o755)); err != nil {
+		return err
+	}
 	machineID := make([]byte, 16)
 	_, _ = rand.Read(machineID) // never fails
 	facts := hostFacts{
-		Name:      h.Name(),
-		MachineID: hex.EncodeToString(machineID),
-		Address:   h.IP(),
-		Gateway:   h.families()[0].address(gatewayNumber),
+		Name:       h.Name(),
+		MachineID:  hex.EncodeToString(machineID),
+		PauseImage: pause,
+		Address:    h.IP(),
+		Gateway:    h.families()[0].address(gatewayNumber),
+		Containerd: wanted.containerd,
+		Network:    h.networkCommands(),
 	}
-	images, err := c.Images(version)
-	for _, image := range images {
-		if strings.Contains(image, "/pause:") {
-			facts.PauseImage = image
-		}
+	err := render("hostfiles", root, facts)
+	if wanted.virtual {
+		err = errors.Join(err, render("virtualfiles", root, facts))
 	}
-	return facts, err
+	programs := []string{etcd}
+	for _, tool := range versionedTools {
+		programs = append(programs, filepath.Join(cache.KubernetesDir(wanted.version()), tool))
+	}
+	for _, tool := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
+		programs = append(programs, filepath.Join(wanted.containerd.Dir(), tool))
+	}
+	for _, program := range programs {
+		err = errors.Join(err, replaceLink(program, filepath.Join(root, binDir, filepath.Base(program))))
+	}
+	return err
 }
 
-func renderHostFiles(root string, facts hostFacts) error {
-	return fs.WalkDir(hostFiles, "hostfiles", func(path string, entry fs.DirEntry, err error) error {
+func render(dir, root string, facts hostFacts) error {
+	return fs.WalkDir(templates, dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		parsed, err := template.ParseFS(hostFiles, path)
+		parsed, err := template.ParseFS(templates, path)
 		if err != nil {
 			return err
 		}
@@ -96,7 +113,7 @@ func renderHostFiles(root string, facts hostFacts) error {
 		if err := parsed.Execute(&content, facts); err != nil {
 			return err
 		}
-		return replaceFile(filepath.Join(root, strings.TrimPrefix(path, "hostfiles")), content.Bytes(), 0o644)
+		return replaceFile(filepath.Join(root, strings.TrimPrefix(path, dir)), content.Bytes(), 0o644)
 	})
 }
 
@@ -131,27 +148,4 @@ func readGzip(path string) ([]byte, error) {
 		return nil, err
 	}
 	return io.ReadAll(reader)
-}
-
-// cloneImageStore hard-links the store's files. Only its databases are ever
-// changed in place, so only they are copied.
-func cloneImageStore(store, clone string) error {
-	return filepath.WalkDir(store, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		target := filepath.Join(clone, strings.TrimPrefix(path, store))
-		switch {
-		case entry.IsDir():
-			return os.Mkdir(target, 0o755)
-		case filepath.Ext(path) == ".db":
-			database, err := os.ReadFile(path)
-			if err != nil {
-				return err
-			}
-			return os.WriteFile(target, database, 0o600)
-		default:
-			return os.Link(path, target)
-		}
-	})
 }

@@ -9,6 +9,10 @@ import (
 
 // ReadFile returns the content of a file on the host.
 func (h *Host) ReadFile(path string) (content []byte, err error) {
+	if h.record.Virtual {
+		_, content, err = h.fetch(path)
+		return content, err
+	}
 	err = h.inside(func() (err error) {
 		content, err = os.ReadFile(path)
 		return err
@@ -18,6 +22,10 @@ func (h *Host) ReadFile(path string) (content []byte, err error) {
 
 // Stat describes a file on the host.
 func (h *Host) Stat(path string) (info fs.FileInfo, err error) {
+	if h.record.Virtual {
+		info, _, err = h.fetch(path)
+		return info, err
+	}
 	err = h.inside(func() (err error) {
 		info, err = os.Stat(path)
 		return err
@@ -27,6 +35,9 @@ func (h *Host) Stat(path string) (info fs.FileInfo, err error) {
 
 // WriteFile replaces a file on the host in one step, and makes its directory if need be.
 func (h *Host) WriteFile(path string, content []byte, mode fs.FileMode) error {
+	if h.record.Virtual {
+		return h.send(path, content, mode)
+	}
 	return h.inside(func() error { return replaceFile(path, content, mode) })
 }
 

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
+
+	"slipway/test/lab/internal/cache"
 )
 
 const bootTimeout = time.Minute
@@ -19,72 +19,56 @@ const bootTimeout = time.Minute
 // while it is being powered on or off.
 type Host struct{ record record }
 
-// Option changes how a host is made.
-type Option func(*spec)
-
-type spec struct {
-	version  string
-	ipv6Only bool
-}
-
-// WithVersion picks one of Versions for the host's kubelet, kubeadm and kubectl.
-func WithVersion(version string) Option { return func(s *spec) { s.version = version } }
-
-// IPv6Only leaves the host with no IPv4 address but loopback.
-func IPv6Only() Option { return func(s *spec) { s.ipv6Only = true } }
-
 // Boot makes a new host and returns once its containerd serves. Its kubelet is
-// enabled but not started.
+// enabled but not started. What the cache lacks for the host is built first.
 func (l *Lab) Boot(ctx context.Context, number int, options ...Option) (*Host, error) {
-	wanted := spec{version: NewestVersion()}
-	for _, apply := range options {
-		apply(&wanted)
-	}
 	if number < 1 || number > maxHosts {
 		return nil, fmt.Errorf("host number %d is not between 1 and %d", number, maxHosts)
 	}
-	if err := checkVersion(wanted.version); err != nil {
-		return nil, err
-	}
 	if _, err := os.Stat(l.site.recordPath(number)); err == nil {
 		return nil, fmt.Errorf("node%d is already up", number)
+	}
+	wanted := newSpec(options)
+	store, err := l.cache.Prepare(ctx, wanted.needs())
+	if err != nil {
+		return nil, err
 	}
 	host := &Host{record{
 		Site:     l.site,
 		Number:   number,
 		IPv6Only: wanted.ipv6Only,
+		Virtual:  wanted.virtual,
+		Version:  wanted.version(),
+		Versions: store.Versions,
 		Layers:   []string{l.cache.Programs(), l.cache.RootFS()},
 		Disk:     filepath.Join(l.cache.Disks(), l.site.label(strconv.Itoa(number))),
 	}}
-	if err := l.commission(ctx, host, wanted.version); err != nil {
+	if err := l.commission(ctx, host, wanted, store); err != nil {
 		return nil, errors.Join(fmt.Errorf("boot %s: %w", host.Name(), err), host.Destroy())
 	}
 	return host, nil
 }
 
-func (l *Lab) commission(ctx context.Context, host *Host, version string) error {
+func (l *Lab) commission(ctx context.Context, host *Host, wanted spec, store cache.Store) error {
 	if err := host.record.save(); err != nil {
 		return err
 	}
-	if err := host.createDisk(l.cache, version); err != nil {
+	create := host.createDisk
+	if wanted.virtual {
+		create = host.createVirtualDisk
+	}
+	if err := create(l.cache, wanted, store); err != nil {
 		return err
 	}
 	if err := host.PowerOn(ctx); err != nil {
-		return err
-	}
-	if err := host.SetVersion(version); err != nil {
 		return err
 	}
 	_, err := host.Output(ctx, "systemctl", "enable", "--no-reload", "kubelet")
 	return err
 }
 
-func checkVersion(version string) error {
-	if !slices.Contains(Versions(), version) {
-		return fmt.Errorf("the lab has no Kubernetes %q, only %s", version, strings.Join(Versions(), ", "))
-	}
-	return nil
-}
+// Versions lists the Kubernetes versions whose binaries and images the host has.
+func (h *Host) Versions() []string { return h.record.Versions }
 
 // Name is the host name: node1 for host 1.
 func (h *Host) Name() string { return "node" + strconv.Itoa(h.record.Number) }
@@ -136,8 +120,11 @@ func (h *Host) startInit() (exited <-chan error, err error) {
 	}
 	defer func() { _ = console.Close() }()
 	cmd := helperCommand(bootHelper, h.record.path())
-	cmd.Stdout, cmd.Stderr = console, console
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC
+	if h.record.Virtual {
+		cmd = h.emulator()
+	}
+	cmd.Stdout, cmd.Stderr = console, console
 	if err := inNetns(h.netns(), cmd.Start); err != nil {
 		return nil, err
 	}
@@ -148,7 +135,7 @@ func (h *Host) startInit() (exited <-chan error, err error) {
 }
 
 func (h *Host) awaitBoot(ctx context.Context, exited <-chan error) error {
-	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	ctx, cancel := context.WithTimeout(ctx, h.Allow(bootTimeout))
 	defer cancel()
 	for {
 		select {
@@ -159,7 +146,7 @@ func (h *Host) awaitBoot(ctx context.Context, exited <-chan error) error {
 		case <-time.After(50 * time.Millisecond):
 		}
 		// Until init is systemd, its files may still be the machine's.
-		if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", h.record.InitPID)); string(name) != "systemd\n" {
+		if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", h.record.InitPID)); !h.record.Virtual && string(name) != "systemd\n" {
 			continue
 		}
 		if _, err := h.Output(ctx, "systemctl", "is-active", "containerd"); err == nil {
@@ -168,8 +155,9 @@ func (h *Host) awaitBoot(ctx context.Context, exited <-chan error) error {
 	}
 }
 
-// PowerOff kills all the host's processes at once and keeps its disk. The link
-// goes first, so peers hear nothing, not even that connections were closed.
+// PowerOff kills all the host's processes at once and keeps its disk, on which a virtual machine
+// loses what its kernel had not written yet. The link goes first, so peers hear nothing,
+// not even that connections were closed.
 func (h *Host) PowerOff() error {
 	err := h.unplug()
 	if h.Running() {

@@ -1,11 +1,13 @@
 package lab
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -14,27 +16,23 @@ import (
 
 const binDir = "/usr/local/bin"
 
-// SetVersion points the host's tools at one of Versions: those named, or else
+var versionedTools = []string{"kubelet", "kubeadm", "kubectl"}
+
+// SetVersion points the host's tools at one of its Versions: those named, or else
 // kubelet, kubeadm and kubectl. A running kubelet changes only when it restarts.
 func (h *Host) SetVersion(version string, tools ...string) error {
-	if err := checkVersion(version); err != nil {
-		return err
+	if !slices.Contains(h.Versions(), version) {
+		return fmt.Errorf("%s has no Kubernetes %q, only %s; name it in WithVersion", h.Name(), version, strings.Join(h.Versions(), ", "))
 	}
 	if len(tools) == 0 {
-		tools = []string{"kubelet", "kubeadm", "kubectl"}
+		tools = versionedTools
 	}
-	return h.inside(func() error {
-		for _, tool := range tools {
-			binary := filepath.Join(cache.KubernetesDir(version), tool)
-			if _, err := os.Stat(binary); err != nil {
-				return err
-			}
-			if err := replaceLink(binary, filepath.Join(binDir, tool)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	args := []string{"ln", "--symbolic", "--force", "--target-directory", binDir}
+	for _, tool := range tools {
+		args = append(args, filepath.Join(cache.KubernetesDir(version), tool))
+	}
+	_, err := h.Output(context.Background(), args...)
+	return err
 }
 
 // Install copies a program from the machine to the host's PATH.

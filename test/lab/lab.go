@@ -46,19 +46,22 @@ type Lab struct {
 	release func() error
 }
 
-// Prepare builds whatever the cache lacks. Open and Keep do so too.
-func Prepare(ctx context.Context, log io.Writer) error {
-	_, err := preparedCache(ctx, log)
+// Prepare builds whatever the cache lacks for hosts with these options. Boot does so too.
+func Prepare(ctx context.Context, log io.Writer, options ...Option) error {
+	located, err := locateCache(log)
+	if err == nil {
+		_, err = located.Prepare(ctx, newSpec(options).needs())
+	}
 	return err
 }
 
 // Open waits for the lab and returns it empty. Its hosts are destroyed by
 // Close, or soon after this process dies in any way.
-func Open(ctx context.Context, log io.Writer) (*Lab, error) {
+func Open(log io.Writer) (*Lab, error) {
 	if shared() {
 		return nil, errors.New("the lab is held by the `lab session` that started this process")
 	}
-	prepared, err := preparedCache(ctx, log)
+	located, err := locateCache(log)
 	if err != nil {
 		return nil, err
 	}
@@ -73,10 +76,10 @@ func Open(ctx context.Context, log io.Writer) (*Lab, error) {
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	l := &Lab{cache: prepared, release: func() error {
-		return errors.Join(sweep(prepared), dismissReaper(), lock.Close())
+	l := &Lab{cache: located, release: func() error {
+		return errors.Join(sweep(located), dismissReaper(), lock.Close())
 	}}
-	if err := errors.Join(sweep(prepared), l.site.createSwitch()); err != nil {
+	if err := errors.Join(sweep(located), l.site.createSwitch()); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
@@ -84,24 +87,24 @@ func Open(ctx context.Context, log io.Writer) (*Lab, error) {
 
 // Keep waits for the lab and returns it with any hosts that were kept before.
 // Its hosts outlive this process, until Down. Under Share, they belong to that run.
-func Keep(ctx context.Context, log io.Writer) (*Lab, error) {
-	prepared, err := preparedCache(ctx, log)
+func Keep(log io.Writer) (*Lab, error) {
+	located, err := locateCache(log)
 	if err != nil {
 		return nil, err
 	}
 	if shared() {
-		return &Lab{cache: prepared, release: func() error { return nil }}, nil
+		return &Lab{cache: located, release: func() error { return nil }}, nil
 	}
 	lock, err := acquire(log)
 	if err != nil {
 		return nil, err
 	}
 	if !kept() {
-		if err := errors.Join(sweep(prepared), site(0).createSwitch(), os.WriteFile(keptMarker, nil, 0o644)); err != nil {
+		if err := errors.Join(sweep(located), site(0).createSwitch(), os.WriteFile(keptMarker, nil, 0o644)); err != nil {
 			return nil, errors.Join(err, lock.Close())
 		}
 	}
-	return &Lab{cache: prepared, release: lock.Close}, nil
+	return &Lab{cache: located, release: lock.Close}, nil
 }
 
 // Share returns environment entries under which child processes use this run
@@ -131,6 +134,9 @@ func Find(number int) (*Host, error) {
 	return host, err
 }
 
+// Hosts returns those that are up in this lab's network.
+func (l *Lab) Hosts() ([]*Host, error) { return loadHosts(l.site.label("[0-9]*")) }
+
 // Down waits for the lab and destroys all hosts, kept ones too.
 func Down(log io.Writer) error {
 	if shared() {
@@ -147,15 +153,11 @@ func Down(log io.Writer) error {
 	return errors.Join(sweep(located), lock.Close())
 }
 
-func preparedCache(ctx context.Context, log io.Writer) (cache.Cache, error) {
+func locateCache(log io.Writer) (cache.Cache, error) {
 	if err := requireRoot(); err != nil {
 		return cache.Cache{}, err
 	}
-	located, err := cache.Locate(log)
-	if err != nil {
-		return cache.Cache{}, err
-	}
-	return located, located.Prepare(ctx)
+	return cache.Locate(log)
 }
 
 func acquire(log io.Writer) (*os.File, error) {

@@ -60,19 +60,28 @@ func (h *Host) plugIn() error {
 		return err
 	}
 	number := h.record.Number
-	onSwitch := []string{fmt.Sprintf("link add %s up master br0 type veth peer name eth0 address %s netns %s",
-		h.Name(), macAddress(number), h.netns())}
-	onHost := []string{"link set eth0 up"}
+	peer, onHost := "eth0 address "+macAddress(number), h.networkCommands()
+	if h.record.Virtual {
+		peer, onHost = "eth0", emulatorNetwork
+	}
+	onSwitch := []string{fmt.Sprintf("link add %s up master br0 type veth peer name %s netns %s", h.Name(), peer, h.netns())}
 	for _, family := range h.families() {
 		onSwitch = append(onSwitch, fmt.Sprintf("route replace %s via %s", family.podRange(number), family.address(number)))
-		onHost = append(onHost,
-			"address add "+family.prefix(number)+" dev eth0",
-			fmt.Sprintf("route add %s via %s", family.everywhere(), family.address(gatewayNumber)))
 	}
 	if err := h.onSwitch(onSwitch...); err != nil {
 		return err
 	}
 	return ip(h.netns(), onHost...)
+}
+
+func (h *Host) networkCommands() []string {
+	commands := []string{"link set eth0 up"}
+	for _, family := range h.families() {
+		commands = append(commands,
+			"address add "+family.prefix(h.record.Number)+" dev eth0",
+			fmt.Sprintf("route add %s via %s", family.everywhere(), family.address(gatewayNumber)))
+	}
+	return commands
 }
 
 // unplug deletes the host's link, if it has one. Left to the deletion of the

@@ -14,10 +14,13 @@ type record struct {
 	Site     site
 	Number   int
 	IPv6Only bool
+	Virtual  bool
+	Version  string // the one that it was booted with
+	Versions []string
 	Layers   []string // the read-only layers of the root filesystem, top first
 	Disk     string
 	Cgroups  []string
-	InitPID  int
+	InitPID  int // of systemd, or of the emulator
 }
 
 func (r *record) path() string { return r.Site.recordPath(r.Number) }

@@ -75,7 +75,7 @@ func (h *Host) JoinCommand(tool string, printed Result, flags ...string) []strin
 	if err != nil {
 		h.check(fmt.Errorf("%w: %s", err, printed))
 	}
-	return slices.Concat([]string{tool}, args, flags)
+	return slices.Concat([]string{tool}, args, h.PreflightFlags(tool), flags)
 }
 
 // AwaitReady waits until the named Nodes are Ready, asking with the host's admin.conf.
@@ -83,7 +83,7 @@ func (h *Host) AwaitReady(nodes ...string) {
 	h.t.Helper()
 	client := h.Client().CoreV1().Nodes()
 	for _, name := range nodes {
-		Eventually(h.t, clusterTimeout, "Node "+name+" to be Ready", func() error {
+		Eventually(h.t, h.Allow(clusterTimeout), "Node "+name+" to be Ready", func() error {
 			ctx, cancel := context.WithTimeout(h.t.Context(), 10*time.Second)
 			defer cancel()
 			node, err := client.Get(ctx, name, metav1.GetOptions{})
@@ -112,7 +112,7 @@ func (h *Host) AwaitDNS(dnsIP string) (answer netip.Addr) {
 	if strings.Contains(dnsIP, ":") {
 		recordType = "AAAA"
 	}
-	Eventually(h.t, clusterTimeout, "an answer from the DNS Service", func() (err error) {
+	Eventually(h.t, h.Allow(clusterTimeout), "an answer from the DNS Service", func() (err error) {
 		lookup := h.Run("dig", "+short", "+time=1", "+tries=1", "@"+dnsIP, "kubernetes.default.svc.cluster.local", recordType)
 		if answer, err = netip.ParseAddr(strings.TrimSpace(lookup.Stdout)); err != nil {
 			return fmt.Errorf("%s", lookup)

@@ -79,7 +79,7 @@ func (h *Host) Start(args ...string) *Process {
 
 func (h *Host) start(stdin io.Reader, args []string) *Process {
 	h.t.Helper()
-	ctx, cancel := context.WithTimeout(h.t.Context(), commandTimeout)
+	ctx, cancel := context.WithTimeout(h.t.Context(), h.Allow(commandTimeout))
 	h.t.Cleanup(cancel)
 	p := &Process{host: h, command: strings.Join(args, " ")}
 	var err error

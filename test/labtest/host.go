@@ -65,6 +65,35 @@ func (h *Host) InstallPodNetwork(families ...lab.Family) {
 	h.check(h.Host.InstallPodNetwork(families...))
 }
 
+func (h *Host) equip() *Host {
+	h.t.Helper()
+	h.InstallProduct()
+	h.InstallPodNetwork()
+	return h
+}
+
+// AddKubeletDropIn gives the host's kubelet some fields of a KubeletConfiguration, whatever its cluster says.
+func (h *Host) AddKubeletDropIn(name, fields string) {
+	h.t.Helper()
+	const dir = "/etc/kubelet.conf.d"
+	h.WriteFile(dir+"/"+name+".conf", "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"+fields+"\n")
+	h.WriteFile("/etc/systemd/system/kubelet.service.d/20-drop-ins.conf",
+		"[Service]\nEnvironment=\"KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml --config-dir="+dir+"\"\n")
+	h.Must("systemctl", "daemon-reload")
+}
+
+// TrustRegistry makes the host's runtime expect ca at lab.RegistryHost.
+func (h *Host) TrustRegistry(ca []byte) {
+	h.t.Helper()
+	h.check(h.Host.TrustRegistry(ca))
+}
+
+// UseMirror makes the host's runtime get the images of registry.k8s.io and lab.test from the registry.
+func (h *Host) UseMirror(registry *lab.Registry) {
+	h.t.Helper()
+	h.check(h.Host.UseMirror(registry))
+}
+
 // SetVersion switches the tools named, or else kubelet, kubeadm and kubectl.
 // A running kubelet changes only when it restarts.
 func (h *Host) SetVersion(version string, tools ...string) {

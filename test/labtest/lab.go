@@ -58,7 +58,7 @@ func hold(t *testing.T) *lab.Lab {
 	run.Lock()
 	defer run.Unlock()
 	if run.tests == 0 {
-		opened, err := lab.Open(t.Context(), os.Stderr)
+		opened, err := lab.Open(os.Stderr)
 		check(t, err)
 		run.lab = opened
 	}
@@ -75,8 +75,18 @@ func hold(t *testing.T) *lab.Lab {
 	return run.lab
 }
 
-// Boot boots a bare host, whose logs are printed if the test fails.
+// Boot boots a bare host, whose logs are printed if the test fails. A kubelet that would
+// refuse this machine's cgroup v1 gets failCgroupV1: false in a drop-in.
 func (l *Lab) Boot(number int, options ...lab.Option) *Host {
+	l.t.Helper()
+	host := l.boot(number, options)
+	if host.NeedsCgroupV1Allowed() {
+		host.AddKubeletDropIn("cgroup-v1", "failCgroupV1: false")
+	}
+	return host
+}
+
+func (l *Lab) boot(number int, options []lab.Option) *Host {
 	l.t.Helper()
 	host, err := l.Lab.Boot(l.t.Context(), number, options...)
 	check(l.t, err)
@@ -91,10 +101,26 @@ func (l *Lab) Boot(number int, options ...lab.Option) *Host {
 // Node boots a host and installs the product and the pod network.
 func (l *Lab) Node(number int, options ...lab.Option) *Host {
 	l.t.Helper()
-	host := l.Boot(number, options...)
-	host.InstallProduct()
-	host.InstallPodNetwork()
-	return host
+	return l.Boot(number, options...).equip()
+}
+
+// StockNode is Node without the drop-in, so that the kubelet has only the settings of its cluster.
+func (l *Lab) StockNode(number int, options ...lab.Option) *Host {
+	l.t.Helper()
+	return l.boot(number, options).equip()
+}
+
+// Registry serves the images of some versions until the test ends.
+func (l *Lab) Registry(versions ...string) *lab.Registry {
+	l.t.Helper()
+	registry, err := l.ServeRegistry(l.t.Context(), versions...)
+	check(l.t, err)
+	l.t.Cleanup(func() {
+		if err := registry.Close(); err != nil {
+			l.t.Errorf("stop the registry: %v", err)
+		}
+	})
+	return registry
 }
 
 // LoadBalancer balances over the API servers of one or more hosts, which need
@@ -134,7 +160,7 @@ func Eventually(t testing.TB, timeout time.Duration, what string, condition func
 
 func logsOf(host *lab.Host) string {
 	// The test's own context has ended by the time its cleanups run.
-	ctx, cancel := context.WithTimeout(context.Background(), logsTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), host.Allow(logsTimeout))
 	defer cancel()
 	logs, err := host.Logs(ctx, logLines)
 	if err != nil {

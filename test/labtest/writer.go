@@ -99,7 +99,7 @@ func (w *Writer) Writes() Writes {
 func (w *Writer) AwaitWrites(count int) {
 	w.host.t.Helper()
 	goal := len(w.Writes().Acknowledged) + count
-	Eventually(w.host.t, clusterTimeout, "the API to take writes", func() error {
+	Eventually(w.host.t, w.host.Allow(clusterTimeout), "the API to take writes", func() error {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if len(w.writes.Acknowledged) < goal {
@@ -123,7 +123,7 @@ func (w *Writer) Verify(through *Host) Writes {
 	writes := w.Stop()
 	configMaps := through.Client().CoreV1().ConfigMaps(metav1.NamespaceDefault)
 	var list *corev1.ConfigMapList
-	Eventually(t, clusterTimeout, "the API to list the writes", func() (err error) {
+	Eventually(t, through.Allow(clusterTimeout), "the API to list the writes", func() (err error) {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*writeTimeout)
 		defer cancel()
 		list, err = configMaps.List(ctx, metav1.ListOptions{LabelSelector: writerLabel + "=" + w.id})

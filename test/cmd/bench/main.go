@@ -70,7 +70,7 @@ func race() (err error) {
 	if err != nil {
 		return err
 	}
-	l, err := lab.Open(context.Background(), os.Stderr)
+	l, err := lab.Open(os.Stderr)
 	if err != nil {
 		return err
 	}

@@ -67,7 +67,7 @@ func installPodNetwork(hosts []*lab.Host) (err error) {
 // bootBare leaves out the pod network.
 func (t *trial) bootBare(ctx context.Context, count int, version string) ([]*lab.Host, error) {
 	for number := 1; number <= count; number++ {
-		host, err := t.lab.Boot(ctx, number, lab.WithVersion(version))
+		host, err := t.lab.Boot(ctx, number, lab.WithVersion(version, newVersion))
 		if err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +26,17 @@ To take it down:
 
   sudo make demo-down
 `
+
+	demoConfigPath = "/root/cluster.yaml"
+	demoConfig     = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v%s
+networking: {podSubnet: ` + lab.PodSubnet + "}\n"
+	cgroupV1Config = `---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+failCgroupV1: false
+`
 )
 
 func demo(ctx context.Context, args []string) (err error) {
@@ -34,7 +46,11 @@ func demo(ctx context.Context, args []string) (err error) {
 	if flags.Parse(args) != nil || flags.NArg() > 0 || (*tool != "slipway" && *tool != "kubeadm") {
 		return errUsage
 	}
-	l, err := lab.Keep(ctx, os.Stderr)
+	// A first build takes longer than the whole demo may.
+	if err := lab.Prepare(ctx, os.Stderr); err != nil {
+		return err
+	}
+	l, err := lab.Keep(os.Stderr)
 	if err != nil {
 		return err
 	}
@@ -49,20 +65,29 @@ func demo(ctx context.Context, args []string) (err error) {
 }
 
 func showCluster(ctx context.Context, l *lab.Lab, tool string) error {
-	controlPlane, err := bootEquipped(ctx, l, 1, lab.NewestVersion())
+	controlPlane, err := bootEquipped(ctx, l, 1)
 	if err != nil {
 		return err
 	}
-	worker, err := bootEquipped(ctx, l, 2, lab.NewestVersion())
+	worker, err := bootEquipped(ctx, l, 2)
 	if err != nil {
 		return err
 	}
-	initArgs := []string{tool, "init", "--pod-network-cidr", lab.PodSubnet}
-	if tool == "kubeadm" {
-		// Otherwise kubeadm asks the internet for the newest release.
-		initArgs = append(initArgs, "--kubernetes-version", lab.NewestVersion())
+	config, flags := demoConfig, []string{}
+	if controlPlane.NeedsCgroupV1Allowed() {
+		config += cgroupV1Config
+		// kubeadm's check does not read the kubelet's config.
+		if tool == "kubeadm" {
+			flags = []string{"--ignore-preflight-errors", "SystemVerification"}
+		}
 	}
-	printed, err := show(ctx, controlPlane, initArgs...)
+	if err := controlPlane.WriteFile(demoConfigPath, fmt.Appendf(nil, config, lab.NewestVersion()), 0o644); err != nil {
+		return err
+	}
+	if _, err := show(ctx, controlPlane, "cat", demoConfigPath); err != nil {
+		return err
+	}
+	printed, err := show(ctx, controlPlane, append([]string{tool, "init", "--config", demoConfigPath}, flags...)...)
 	if err != nil {
 		return err
 	}
@@ -70,7 +95,7 @@ func showCluster(ctx context.Context, l *lab.Lab, tool string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := show(ctx, worker, append([]string{tool}, joinArgs...)...); err != nil {
+	if _, err := show(ctx, worker, slices.Concat([]string{tool}, joinArgs, flags)...); err != nil {
 		return err
 	}
 	for _, check := range [][]string{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/signal"
@@ -11,26 +12,78 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/spf13/pflag"
+
 	"slipway/test/lab"
 )
 
-func up(ctx context.Context, numberArg, version string) (err error) {
+// parseHost reads the versions and flags that describe a host.
+func parseHost(args []string) ([]lab.Option, error) {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	containerd := flags.String("containerd", string(lab.Containerd17), "")
+	switches := map[string]lab.Option{"virtual": lab.Virtual(), "no-images": lab.NoImages(), "conformance": lab.WithConformance()}
+	for name := range switches {
+		flags.Bool(name, false, "")
+	}
+	if flags.Parse(args) != nil {
+		return nil, errUsage
+	}
+	versions := parseVersions(flags.Args())
+	options := []lab.Option{lab.WithVersion(versions[0], versions[1:]...), lab.WithContainerd(lab.Containerd(*containerd))}
+	for name, option := range switches {
+		// Each of these flags is defined above.
+		if on, _ := flags.GetBool(name); on {
+			options = append(options, option)
+		}
+	}
+	return options, nil
+}
+
+// parseVersions returns at least one.
+func parseVersions(args []string) (versions []string) {
+	for _, arg := range args {
+		if arg == "all" {
+			versions = append(versions, lab.Versions()...)
+		} else {
+			versions = append(versions, strings.TrimPrefix(arg, "v"))
+		}
+	}
+	if versions == nil {
+		return []string{lab.NewestVersion()}
+	}
+	return versions
+}
+
+func prepare(ctx context.Context, args []string) error {
+	options, err := parseHost(args)
+	if err != nil {
+		return err
+	}
+	return lab.Prepare(ctx, os.Stderr, options...)
+}
+
+func up(ctx context.Context, numberArg string, args []string) (err error) {
 	number, err := parseNumber(numberArg)
 	if err != nil {
 		return err
 	}
-	l, err := lab.Keep(ctx, os.Stderr)
+	options, err := parseHost(args)
+	if err != nil {
+		return err
+	}
+	l, err := lab.Keep(os.Stderr)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.Close()) }()
-	_, err = bootEquipped(ctx, l, number, strings.TrimPrefix(version, "v"))
+	_, err = bootEquipped(ctx, l, number, options...)
 	return err
 }
 
 // bootEquipped boots a host with the pod network and, if it has been built, the product.
-func bootEquipped(ctx context.Context, l *lab.Lab, number int, version string) (*lab.Host, error) {
-	host, err := l.Boot(ctx, number, lab.WithVersion(version))
+func bootEquipped(ctx context.Context, l *lab.Lab, number int, options ...lab.Option) (*lab.Host, error) {
+	host, err := l.Boot(ctx, number, options...)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +93,11 @@ func bootEquipped(ctx context.Context, l *lab.Lab, number int, version string) (
 	} else if err != nil {
 		return nil, err
 	}
-	fmt.Fprintf(os.Stderr, "lab: %s is up at %s with Kubernetes %s%s\n", host.Name(), host.IP(), version, note)
+	installed, err := host.Output(ctx, "sh", "-c", `printf '%s and containerd %s' "$(kubelet --version)" "$(containerd --version | cut -d' ' -f3)"`)
+	if err != nil {
+		return nil, err
+	}
+	fmt.Fprintf(os.Stderr, "lab: %s is up at %s with %s%s\n", host.Name(), host.IP(), installed, note)
 	return host, host.InstallPodNetwork()
 }
 

@@ -12,8 +12,14 @@ import (
 
 const usage = `usage: lab COMMAND
 
-  prepare                        build what hosts are made of (other commands do so as needed)
-  up N [VERSION]                 boot nodeN at 10.77.0.N; it stays until "lab down"
+  prepare [VERSION...|all]       build what hosts are made of, with the flags of "up", which does so as needed
+  up N [VERSION...]              boot nodeN at 10.77.0.N; it stays until "lab down"
+                                 it runs the first VERSION, and has the others for upgrades
+      --containerd 1.7|2         the runtime (default 1.7)
+      --no-images                start with no images
+      --virtual                  be an emulated machine with cgroup v2
+      --conformance              have Kubernetes' own tests
+  registry [VERSION...]          serve images to the hosts that are up, until interrupted
   on N COMMAND...                run a command on nodeN
   down                           destroy all hosts
   demo [--tool slipway|kubeadm]  make a cluster of two hosts; it stays until "lab down"
@@ -48,12 +54,12 @@ func run(ctx context.Context, args []string) error {
 		return errUsage
 	}
 	switch command, args := args[0], args[1:]; {
-	case command == "prepare" && len(args) == 0:
-		return lab.Prepare(ctx, os.Stderr)
-	case command == "up" && len(args) == 1:
-		return up(ctx, args[0], lab.NewestVersion())
-	case command == "up" && len(args) == 2:
-		return up(ctx, args[0], args[1])
+	case command == "prepare":
+		return prepare(ctx, args)
+	case command == "up" && len(args) >= 1:
+		return up(ctx, args[0], args[1:])
+	case command == "registry":
+		return serveRegistry(ctx, args)
 	case command == "on" && len(args) >= 2:
 		return on(ctx, args[0], args[1:])
 	case command == "down" && len(args) == 0:

@@ -20,7 +20,7 @@ func session(ctx context.Context, script string) (err error) {
 	if err != nil {
 		return err
 	}
-	l, err := lab.Open(ctx, os.Stderr)
+	l, err := lab.Open(os.Stderr)
 	if err != nil {
 		return err
 	}

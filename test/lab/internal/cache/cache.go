@@ -1,5 +1,5 @@
 // Package cache builds and keeps what lab hosts are made of: a Debian root
-// filesystem, Kubernetes, etcd and CoreDNS binaries, and a containerd image store.
+// filesystem, the binaries of Kubernetes, etcd, CoreDNS and containerd, and their images.
 package cache
 
 import (
@@ -36,22 +36,11 @@ func Locate(log io.Writer) (Cache, error) {
 	return Cache{dir: dir, log: log}, err
 }
 
-// RootFS is the Debian system that all hosts share.
-func (c Cache) RootFS() string {
-	return filepath.Join(c.dir, "rootfs-"+fingerprint(rootFSPackages...))
-}
-
-// Programs is the layer over RootFS that holds KubernetesDir and EtcdPath.
+// Programs is the layer over RootFS that holds Kubernetes, etcd, CoreDNS and containerd.
 func (c Cache) Programs() string { return filepath.Join(c.dir, "programs") }
 
-// ImageStore is a /var/lib/containerd with every image already unpacked.
-func (c Cache) ImageStore() string {
-	inputs := []string{imageRevision, pauseScript, kubeProxyScript, c.RootFS(), etcd35.path, etcd36.path, coreDNS.path}
-	return filepath.Join(c.dir, "images-"+fingerprint(append(inputs, Versions()...)...))
-}
-
 // Disks holds the hosts' own files. It is in the cache because hard links to
-// ImageStore cannot cross filesystems.
+// an image store cannot cross filesystems.
 func (c Cache) Disks() string { return filepath.Join(c.dir, "disks") }
 
 func (c Cache) scratch() string { return filepath.Join(c.dir, "scratch") }

@@ -7,16 +7,18 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
 // BusyboxImage is for test workloads. It sleeps unless given a command.
 const BusyboxImage = "lab.test/busybox:1"
 
 // imageRevision must change whenever this file would pack something different.
-const imageRevision = "1"
+const imageRevision = "2"
 
-// extraImages are packed although no kubeadm lists them for its own version.
-var extraImages = []string{"registry.k8s.io/etcd:3.5.24-0", BusyboxImage}
+// lastEtcd35Image is what kubeadm 1.34 gives to older versions, although none lists it for itself.
+const lastEtcd35Image = "registry.k8s.io/etcd:3.5.24-0"
 
 // pauseScript exits on -v, which is how kubeadm's upgrade health check runs it.
 const pauseScript = `#!/bin/sh
@@ -43,44 +45,76 @@ var busyboxApplets = []string{
 	"nc", "nslookup", "ping", "sh", "sleep", "true", "wget",
 }
 
-// allImages lists every image in the store, once each.
-func (c Cache) allImages() ([]string, error) {
-	all := slices.Clone(extraImages)
-	for _, version := range Versions() {
-		images, err := c.Images(version)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, images...)
-	}
-	slices.Sort(all)
-	return slices.Compact(all), nil
+// splitImage returns etcd and 3.6.5-0 for registry.k8s.io/etcd:3.6.5-0.
+func splitImage(image string) (name, tag string) {
+	name, tag, _ = strings.Cut(path.Base(image), ":")
+	return name, tag
 }
 
-// fill puts into l what stands in for the official image, and returns its entry point.
-func (c Cache) fill(l *layer, image string) (entrypoint []string, err error) {
-	name, tag, _ := strings.Cut(path.Base(image), ":")
-	component := filepath.Join(c.Programs(), KubernetesDir(strings.TrimPrefix(tag, "v")), name)
+// Pack returns every image that hosts of a prepared version have, by its full name.
+func (c Cache) Pack(version string) (map[string]v1.Image, error) {
+	names, err := c.Images(version)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, "/etcd:3.5.") }) {
+		names = append(names, lastEtcd35Image)
+	}
+	images, packer := map[string]v1.Image{}, packer{}
+	for _, name := range append(names, BusyboxImage) {
+		made, err := c.recipe(name)
+		if err == nil {
+			images[name], err = packer.image(name, made)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("pack %s: %w", name, err)
+		}
+	}
+	return images, nil
+}
+
+// recipe returns what stands in for the official image.
+func (c Cache) recipe(image string) (recipe, error) {
+	name, tag := splitImage(image)
+	files := newLayer(c.RootFS())
+	made := recipe{layers: []*layer{files}}
 	switch name {
 	case "pause", "busybox":
-		l.files["/pause"] = []byte(pauseScript)
-		return []string{"/pause"}, addBusybox(l)
+		files.files["/pause"], made.entrypoint = []byte(pauseScript), []string{"/pause"}
+		return made, addBusybox(files)
 	case "coredns":
-		return []string{"/coredns"}, l.addProgram("/coredns", filepath.Join(c.Programs(), coreDNS.path))
+		made.entrypoint = []string{"/coredns"}
+		return made, files.addProgram("/coredns", filepath.Join(c.Programs(), coreDNS.dir, name))
 	case "etcd":
-		etcd := etcd36
-		if strings.HasPrefix(tag, "3.5.") {
-			etcd = etcd35
+		server, err := etcdFor(tag)
+		if err != nil {
+			return made, err
 		}
-		return nil, l.addProgram("/usr/local/bin/etcd", filepath.Join(c.Programs(), etcd.path))
-	case "kube-apiserver", "kube-controller-manager", "kube-scheduler":
-		return nil, l.addProgram("/usr/local/bin/"+name, component)
-	case "kube-proxy":
-		l.files["/usr/local/bin/kube-proxy"] = []byte(kubeProxyScript)
-		return nil, errors.Join(l.addProgram("/usr/local/libexec/kube-proxy", component), addBusybox(l), addNetfilter(l))
+		return made, files.addProgram("/usr/local/bin/etcd", filepath.Join(c.Programs(), server.dir, name))
+	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy":
+		return c.componentRecipe(name, strings.TrimPrefix(tag, "v"))
 	default:
-		return nil, fmt.Errorf("no recipe for image %s", image)
+		return made, fmt.Errorf("no recipe for image %s", image)
 	}
+}
+
+// componentRecipe gives the binary a layer of its own, which the components of a multi-call build then share.
+func (c Cache) componentRecipe(name, version string) (recipe, error) {
+	binary, rest := newLayer(c.RootFS()), newLayer(c.RootFS())
+	made := recipe{layers: []*layer{binary, rest}}
+	source, err := filepath.EvalSymlinks(filepath.Join(c.Programs(), KubernetesDir(version), name))
+	if err != nil {
+		return made, err
+	}
+	installed := "/opt/" + filepath.Base(source)
+	if name == "kube-proxy" {
+		rest.files["/usr/local/bin/kube-proxy"] = []byte(kubeProxyScript)
+		rest.links["/usr/local/libexec/kube-proxy"] = installed
+		err = errors.Join(addBusybox(rest), addNetfilter(rest))
+	} else {
+		rest.links["/usr/local/bin/"+name] = installed
+	}
+	return made, errors.Join(err, binary.addProgram(installed, source))
 }
 
 func addBusybox(l *layer) error {

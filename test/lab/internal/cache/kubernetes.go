@@ -1,12 +1,15 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -18,8 +21,11 @@ var kubernetesBinaries = []string{
 	"kubeadm", "kubectl", "kubelet", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy",
 }
 
-// Versions lists the Kubernetes versions in the cache, oldest first.
-func Versions() []string { return []string{"1.31.4", "1.32.3", "1.33.4", "1.34.3"} }
+// condaVersions are packaged by conda-forge.
+var condaVersions = []string{"1.31.4", "1.32.3", "1.33.4", "1.34.3"}
+
+// Versions lists the Kubernetes versions that the cache can get, oldest first.
+func Versions() []string { return append(slices.Clone(condaVersions), "1.35.4", "1.36.3", "1.37.2") }
 
 // KubernetesDir is where a host finds the binaries of a version.
 func KubernetesDir(version string) string { return "/opt/kubernetes/" + version }
@@ -30,32 +36,54 @@ func (c Cache) Images(version string) ([]string, error) {
 	return strings.Fields(string(list)), err
 }
 
-func (c Cache) prepareKubernetes(ctx context.Context) error {
-	for _, version := range Versions() {
-		target := filepath.Join(c.Programs(), KubernetesDir(version))
-		if err := c.ensure("Kubernetes "+version, target, func(dir string) error {
-			if err := fetchKubernetes(ctx, officialReleases, version, dir); err != nil {
-				return err
-			}
-			return recordImages(ctx, version, dir)
-		}); err != nil {
-			return err
+// ImageOf returns the one of Images that has a name, such as pause.
+func (c Cache) ImageOf(version, name string) (string, error) {
+	images, err := c.Images(version)
+	for _, image := range images {
+		if found, _ := splitImage(image); found == name {
+			return image, nil
 		}
 	}
-	return nil
+	return "", cmp.Or(err, fmt.Errorf("kubeadm %s lists no image of %s", version, name))
 }
 
-// fetchKubernetes fills dir from the user's directory, or else from
-// conda-forge, or else from the release server.
-func fetchKubernetes(ctx context.Context, releases, version, dir string) error {
+// prepareKubernetes gets a version, and the etcd that goes with it.
+func (c Cache) prepareKubernetes(ctx context.Context, version string) error {
+	if err := c.ensure("Kubernetes "+version, filepath.Join(c.Programs(), KubernetesDir(version)), func(dir string) error {
+		if err := c.fetchKubernetes(ctx, officialReleases, version, dir); err != nil {
+			return err
+		}
+		return recordImages(ctx, version, dir)
+	}); err != nil {
+		return err
+	}
+	paired, err := c.etcdOf(version)
+	if err != nil {
+		return err
+	}
+	return c.prepareProgram(ctx, paired)
+}
+
+// fetchKubernetes fills dir from the user's directory, or else from the release server.
+// Only if that cannot be reached does it take conda-forge's build, or make its own.
+func (c Cache) fetchKubernetes(ctx context.Context, releases, version, dir string) error {
 	if supplied := os.Getenv("SLIPWAY_LAB_KUBERNETES"); supplied != "" {
 		if err := copyBinaries(filepath.Join(supplied, version), dir); err != nil {
 			return fmt.Errorf("SLIPWAY_LAB_KUBERNETES: %w", err)
 		}
 		return nil
 	}
-	if !installed("micromamba") {
-		return downloadRelease(ctx, releases, version, dir)
+	err := downloadRelease(ctx, releases, version, dir)
+	if _, unreachable := errors.AsType[*url.Error](err); !unreachable {
+		return err
+	}
+	// What was downloaded must not be mixed with another build.
+	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o755)); err != nil {
+		return err
+	}
+	if !installed("micromamba") || !slices.Contains(condaVersions, version) {
+		_, _ = fmt.Fprintf(c.log, "lab: building Kubernetes %s from source, since the release server cannot be reached; this takes minutes\n", version)
+		return buildKubernetes(ctx, version, dir)
 	}
 	prefix := dir + "-conda"
 	if err := run(command(ctx, "micromamba", "create", "--quiet", "--yes", "--prefix", prefix,

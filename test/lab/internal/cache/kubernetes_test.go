@@ -51,11 +51,11 @@ func TestFetchKubernetes(t *testing.T) {
 		"incomplete directory": {version: "1.34.3", supplied: supplied, wantErr: "SLIPWAY_LAB_KUBERNETES"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Setenv("PATH", t.TempDir()) // hides micromamba
+			t.Setenv("PATH", t.TempDir()) // so that no other source can stand in for a bad download
 			t.Setenv("SLIPWAY_LAB_KUBERNETES", test.supplied)
 			dir := t.TempDir()
 
-			err := fetchKubernetes(t.Context(), releaseServer(t, test.corrupt), test.version, dir)
+			err := Cache{log: io.Discard}.fetchKubernetes(t.Context(), releaseServer(t, test.corrupt), test.version, dir)
 
 			if test.wantErr != "" {
 				if err == nil || !strings.Contains(err.Error(), test.wantErr) || exists(filepath.Join(dir, "kubelet")) {

@@ -3,6 +3,7 @@ package cache
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -26,10 +27,12 @@ type layer struct {
 	rootFS string
 	files  map[string][]byte
 	links  map[string]string
+	// modes holds those that are not 0755.
+	modes map[string]int64
 }
 
 func newLayer(rootFS string) *layer {
-	return &layer{rootFS: rootFS, files: map[string][]byte{}, links: map[string]string{}}
+	return &layer{rootFS: rootFS, files: map[string][]byte{}, links: map[string]string{}, modes: map[string]int64{}}
 }
 
 // addProgram adds a Go binary of the machine as name, with the loader and
@@ -105,7 +108,10 @@ func (l *layer) pack() ([]byte, error) {
 	var packed bytes.Buffer
 	archive := tar.NewWriter(&packed)
 	for _, name := range slices.Sorted(maps.Keys(l.files)) {
-		if err := writeEntry(archive, name[1:], l.files[name]); err != nil {
+		if err := archive.WriteHeader(&tar.Header{Name: name[1:], Size: int64(len(l.files[name])), Mode: cmp.Or(l.modes[name], 0o755)}); err != nil {
+			return nil, err
+		}
+		if _, err := archive.Write(l.files[name]); err != nil {
 			return nil, err
 		}
 	}
@@ -117,14 +123,6 @@ func (l *layer) pack() ([]byte, error) {
 	}
 	err := archive.Close()
 	return packed.Bytes(), err
-}
-
-func writeEntry(archive *tar.Writer, name string, content []byte) error {
-	if err := archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(content)), Mode: 0o755}); err != nil {
-		return err
-	}
-	_, err := archive.Write(content)
-	return err
 }
 
 // readInRoot reads a file as a process confined to root would, absolute symbolic links included.

@@ -2,34 +2,64 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
+	"path"
 	"path/filepath"
 	"strings"
 )
 
-// goProgram is a static binary made of a small main package over one module.
-type goProgram struct {
-	module string // path@version
-	path   string // on a host
-	main   string
+// program is a directory of binaries that are built from source.
+type program struct {
+	dir   string // on a host
+	build goBuild
 }
 
-const etcdMain = `package main
-import ("os"; "go.etcd.io/etcd/server/v3/etcdmain")
-func main() { etcdmain.Main(os.Args) }
-`
+func (c Cache) prepareProgram(ctx context.Context, p program) error {
+	return c.ensure(p.build.module, filepath.Join(c.Programs(), p.dir), func(dir string) error { return p.build.into(ctx, dir) })
+}
 
-var (
-	etcd35  = goProgram{"go.etcd.io/etcd/server/v3@v3.5.21", "/opt/etcd/3.5.21/etcd", etcdMain}
-	etcd36  = goProgram{"go.etcd.io/etcd/server/v3@v3.6.17", "/opt/etcd/3.6.17/etcd", etcdMain}
-	coreDNS = goProgram{
-		"github.com/coredns/coredns@v1.12.1",
-		"/opt/coredns/1.12.1-" + fingerprint(coreDNSPlugins...) + "/coredns",
-		coreDNSMain(),
+// etcds holds the one patch of each minor that stands in for all its image tags.
+var etcds = map[string]program{"3.5": etcd("3.5.21"), "3.6": etcd("3.6.17"), "3.7": etcd("3.7.4")}
+
+func etcd(version string) program {
+	return program{"/opt/etcd/" + version, goBuild{
+		module: "go.etcd.io/etcd/server/v3@v" + version,
+		mains: map[string]string{"etcd": `package main
+import ("os"; "go.etcd.io/etcd/server/v3/etcdmain")
+func main() { etcdmain.Main(os.Args) }`},
+	}}
+}
+
+// etcdFor returns the etcd for an image tag such as 3.6.5-0.
+func etcdFor(tag string) (program, error) {
+	for minor, p := range etcds {
+		if strings.HasPrefix(tag, minor+".") {
+			return p, nil
+		}
 	}
-)
+	return program{}, fmt.Errorf("the lab has no etcd for the tag %q", tag)
+}
+
+// etcdOf returns the etcd of the minor that the kubeadm of a Kubernetes version names.
+func (c Cache) etcdOf(version string) (program, error) {
+	image, err := c.ImageOf(version, "etcd")
+	if err != nil {
+		return program{}, err
+	}
+	_, tag := splitImage(image)
+	return etcdFor(tag)
+}
+
+// EtcdPath is where a host finds the etcd that goes with a Kubernetes version.
+func (c Cache) EtcdPath(version string) (string, error) {
+	p, err := c.etcdOf(version)
+	return path.Join(p.dir, "etcd"), err
+}
+
+var coreDNS = program{"/opt/coredns/1.12.1-" + fingerprint(coreDNSPlugins...), goBuild{
+	module: "github.com/coredns/coredns@v1.12.1",
+	mains:  map[string]string{"coredns": coreDNSMain()},
+}}
 
 // coreDNSPlugins are those of kubeadm's Corefile, plus log and hosts. The rest
 // would bring in several cloud SDKs and multiply the build time.
@@ -46,24 +76,38 @@ func coreDNSMain() string {
 	return strings.Join(append(lines, "func main() { coremain.Run() }"), "\n")
 }
 
-// EtcdPath is where a host finds the newest etcd binary.
-func EtcdPath() string { return etcd36.path }
+// Containerd is a release line of containerd.
+type Containerd string
 
-func (p goProgram) build(ctx context.Context, dir string) error {
-	source := dir + "-source"
-	goMod := "module program\ngo 1.26.0\nrequire " + strings.Replace(p.module, "@", " ", 1) + "\n"
-	if err := errors.Join(
-		os.Mkdir(source, 0o755),
-		os.WriteFile(filepath.Join(source, "go.mod"), []byte(goMod), 0o644),
-		os.WriteFile(filepath.Join(source, "main.go"), []byte(p.main), 0o644),
-	); err != nil {
-		return err
+// The lines that hosts can run.
+const (
+	Containerd17 Containerd = "1.7"
+	Containerd2  Containerd = "2"
+)
+
+var containerds = map[Containerd]program{
+	Containerd17: containerd("github.com/containerd/containerd", "1.7.32"),
+	Containerd2:  containerd("github.com/containerd/containerd/v2", "2.4.2"),
+}
+
+func containerd(module, version string) program {
+	return program{"/opt/runtimes/containerd-" + version, goBuild{
+		module:   module + "@v" + version,
+		packages: []string{module + "/cmd/containerd", module + "/cmd/containerd-shim-runc-v2", module + "/cmd/ctr"},
+		tags:     []string{"no_aufs", "no_devmapper", "no_tracing", "no_zfs"},
+		stamp:    []string{module + "/version.Version=v" + version},
+	}}
+}
+
+// Dir is where a host finds containerd, its shim and ctr.
+func (c Containerd) Dir() string { return containerds[c].dir }
+
+// ProgramDirs lists the directories of Programs that a host with these needs runs from, beside its images.
+func (c Cache) ProgramDirs(needs Needs) ([]string, error) {
+	server, err := c.etcdOf(needs.Kubernetes[0])
+	dirs := []string{server.dir, needs.Containerd.Dir()}
+	for _, version := range needs.Kubernetes {
+		dirs = append(dirs, KubernetesDir(version))
 	}
-	binary := filepath.Join(dir, filepath.Base(p.path))
-	cmd := command(ctx, "go", "build", "-mod=mod", "-buildvcs=false",
-		"-gcflags=all=-dwarf=false", "-ldflags=-s -w", "-o", binary, ".")
-	cmd.Dir = source
-	// A lazier collector trades the compiler's memory for time.
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOGC=400")
-	return run(cmd)
+	return dirs, err
 }

@@ -3,8 +3,11 @@ package cache
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -14,18 +17,44 @@ const (
 	defaultMirror = "http://deb.debian.org/debian"
 )
 
+// rootFSPackages has Debian's containerd only to fill the image store, since every later one can open what it writes.
 var rootFSPackages = []string{
 	"systemd", "dbus", "containerd", "runc", "iptables", "nftables", "conntrack", "iproute2",
 	"containernetworking-plugins", "procps", "kmod", "ethtool", "socat", "curl", "openssl",
-	"busybox-static", "bind9-dnsutils", "passwd", "ca-certificates", "jq", "rpm",
+	"busybox-static", "bind9-dnsutils", "passwd", "ca-certificates", "jq", "rpm", "netcat-openbsd",
 }
 
-func (c Cache) prepareRootFS(ctx context.Context) error {
-	if err := c.installMachineTools(ctx); err != nil {
+// virtualPackages let a root filesystem boot by itself, and be reached from outside.
+var virtualPackages = append([]string{"linux-image-cloud-amd64", "initramfs-tools", "udev", "systemd-sysv", "openssh-server"}, rootFSPackages...)
+
+// RootFS is the Debian system that all hosts in namespaces share.
+func (c Cache) RootFS() string { return c.rootFSWith(rootFSPackages) }
+
+// VirtualRootFS is RootFS with a kernel and an ssh server.
+func (c Cache) VirtualRootFS() string { return c.rootFSWith(virtualPackages) }
+
+func (c Cache) rootFSWith(packages []string) string {
+	return filepath.Join(c.dir, "rootfs-"+fingerprint(packages...))
+}
+
+// prepareRootFS also installs the programs that the lab runs outside its hosts.
+func (c Cache) prepareRootFS(ctx context.Context, virtual bool) error {
+	tools := map[string]string{"ip": "iproute2", "debootstrap": "debootstrap"}
+	if virtual {
+		maps.Copy(tools, map[string]string{"qemu-system-x86_64": "qemu-system-x86", "mke2fs": "e2fsprogs", "ssh": "openssh-client"})
+	}
+	if err := c.installMachineTools(ctx, tools); err != nil {
 		return err
 	}
-	return c.ensure("the root filesystem", c.RootFS(), func(dir string) error {
-		cmd := command(ctx, "debootstrap", "--variant=minbase", "--include="+strings.Join(rootFSPackages, ","),
+	if err := c.bootstrap(ctx, "the root filesystem", rootFSPackages); err != nil || !virtual {
+		return err
+	}
+	return c.bootstrap(ctx, "the root filesystem of virtual machines", virtualPackages)
+}
+
+func (c Cache) bootstrap(ctx context.Context, what string, packages []string) error {
+	return c.ensure(what, c.rootFSWith(packages), func(dir string) error {
+		cmd := command(ctx, "debootstrap", "--variant=minbase", "--include="+strings.Join(packages, ","),
 			debianSuite, dir, debianMirror(ctx))
 		// In these namespaces, debootstrap's mounts and children end when it does.
 		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID
@@ -34,14 +63,13 @@ func (c Cache) prepareRootFS(ctx context.Context) error {
 	})
 }
 
-// installMachineTools installs the programs that the lab runs outside its hosts.
-func (c Cache) installMachineTools(ctx context.Context) error {
+// installMachineTools installs the package of each program that is missing.
+func (c Cache) installMachineTools(ctx context.Context, packageOf map[string]string) error {
 	var missing []string
-	if !installed("ip") {
-		missing = append(missing, "iproute2")
-	}
-	if !installed("debootstrap") && !exists(c.RootFS()) {
-		missing = append(missing, "debootstrap")
+	for _, tool := range slices.Sorted(maps.Keys(packageOf)) {
+		if !installed(tool) {
+			missing = append(missing, packageOf[tool])
+		}
 	}
 	if len(missing) == 0 {
 		return nil

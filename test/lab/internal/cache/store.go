@@ -1,15 +1,19 @@
 package cache
 
 import (
-	"archive/tar"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"runtime"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
 // importScript runs the root filesystem ($1)'s containerd on a store ($2) for
@@ -31,96 +35,106 @@ kill $!
 wait
 `
 
-// archiveEntry is one image in the manifest.json of a "docker save" archive.
-type archiveEntry struct {
-	Config   string
-	RepoTags []string
-	Layers   []string
+// Store is a /var/lib/containerd in which the images of some Kubernetes versions are already unpacked.
+type Store struct {
+	Dir      string
+	Versions []string
 }
 
-// imageConfig is the part of an OCI image configuration that containerd needs.
-type imageConfig struct {
-	OS           string `json:"os"`
-	Architecture string `json:"architecture"`
-	Config       struct {
-		Entrypoint []string `json:",omitempty"`
-		Env        []string
-		Labels     map[string]string
-	} `json:"config"`
-	RootFS struct {
-		Type    string   `json:"type"`
-		DiffIDs []string `json:"diff_ids"`
-	} `json:"rootfs"`
+// stores holds a Store for each set of versions that has been asked for. They share their files by hard links.
+func (c Cache) stores() string {
+	inputs := []string{imageRevision, pauseScript, kubeProxyScript, c.RootFS(), coreDNS.dir}
+	for _, server := range etcds {
+		inputs = append(inputs, server.dir)
+	}
+	slices.Sort(inputs)
+	return filepath.Join(c.dir, "images-"+fingerprint(inputs...))
 }
 
-func (c Cache) buildImageStore(ctx context.Context, dir string) error {
-	images, err := c.allImages()
-	if err != nil {
-		return err
+func (c Cache) store(versions []string) Store {
+	sorted := slices.Compact(slices.Sorted(slices.Values(versions)))
+	return Store{filepath.Join(c.stores(), strings.Join(sorted, "+")), sorted}
+}
+
+// largestStore returns the one with the most versions, of those that have only versions from among.
+func (c Cache) largestStore(among []string) (largest Store) {
+	// A cache that has no store yet has no such directory.
+	entries, _ := os.ReadDir(c.stores())
+	for _, entry := range entries {
+		versions := strings.Split(entry.Name(), "+")
+		if len(versions) > len(largest.Versions) && len(without(versions, among)) == 0 {
+			largest = c.store(versions)
+		}
+	}
+	return largest
+}
+
+func without(versions, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(versions), func(version string) bool { return slices.Contains(others, version) })
+}
+
+// prepareStore adds to a clone of the largest store that fits.
+func (c Cache) prepareStore(ctx context.Context, wanted Store) error {
+	return c.ensure("the images of "+strings.Join(wanted.Versions, ", "), wanted.Dir, func(dir string) error {
+		// Writes that are still pending would stall the first cluster's etcd.
+		defer syscall.Sync()
+		base := c.largestStore(wanted.Versions)
+		if base.Dir != "" {
+			if err := base.Clone(dir); err != nil {
+				return err
+			}
+		}
+		for _, version := range without(wanted.Versions, base.Versions) {
+			images, err := c.Pack(version)
+			if err != nil {
+				return err
+			}
+			if err := c.importImages(ctx, dir, images); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (c Cache) importImages(ctx context.Context, store string, images map[string]v1.Image) error {
+	tagged := map[name.Tag]v1.Image{}
+	for reference, image := range images {
+		tag, err := name.NewTag(reference)
+		if err != nil {
+			return err
+		}
+		tagged[tag] = image
 	}
 	reader, writer := io.Pipe()
-	packed := make(chan error, 1)
-	go func() { packed <- errors.Join(c.writeArchive(writer, images), writer.Close()) }()
+	written := make(chan error, 1)
+	go func() { written <- errors.Join(tarball.MultiWrite(tagged, writer), writer.Close()) }()
 
-	cmd := command(ctx, "sh", "-ec", importScript, "import", c.RootFS(), dir)
+	cmd := command(ctx, "sh", "-ec", importScript, "import", c.RootFS(), store)
 	cmd.Stdin = reader
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID | syscall.CLONE_NEWNET
 	cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
-	return errors.Join(run(cmd), reader.Close(), <-packed)
+	return errors.Join(run(cmd), reader.Close(), <-written)
 }
 
-// writeArchive streams the images in the format of "docker save".
-func (c Cache) writeArchive(w io.Writer, images []string) error {
-	archive := tar.NewWriter(w)
-	written := map[string]bool{}
-	addBlob := func(content []byte) (digest string, err error) {
-		digest = fmt.Sprintf("%x", sha256.Sum256(content))
-		if written[digest] {
-			return digest, nil
-		}
-		written[digest] = true
-		return digest, writeEntry(archive, digest, content)
-	}
-	var entries []archiveEntry
-	for _, image := range images {
-		entry, err := c.writeImage(image, addBlob)
+// Clone hard-links the store's files into dir. Only its databases are ever changed in place, so only they are copied.
+func (s Store) Clone(dir string) error {
+	return filepath.WalkDir(s.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
-			return fmt.Errorf("pack %s: %w", image, err)
+			return err
 		}
-		entries = append(entries, entry)
-	}
-	manifest, err := json.Marshal(entries)
-	if err != nil {
-		return err
-	}
-	return errors.Join(writeEntry(archive, "manifest.json", manifest), archive.Close())
-}
-
-func (c Cache) writeImage(image string, addBlob func([]byte) (string, error)) (archiveEntry, error) {
-	files := newLayer(c.RootFS())
-	entrypoint, err := c.fill(files, image)
-	if err != nil {
-		return archiveEntry{}, err
-	}
-	packed, err := files.pack()
-	if err != nil {
-		return archiveEntry{}, err
-	}
-	layerDigest, err := addBlob(packed)
-	if err != nil {
-		return archiveEntry{}, err
-	}
-	config := imageConfig{OS: "linux", Architecture: runtime.GOARCH}
-	config.Config.Entrypoint = entrypoint
-	config.Config.Env = []string{"PATH=/usr/local/bin:/usr/sbin:/bin"}
-	// The label gives each tag its own image ID, so that removing one leaves the others.
-	config.Config.Labels = map[string]string{"org.opencontainers.image.ref.name": image}
-	config.RootFS.Type = "layers"
-	config.RootFS.DiffIDs = []string{"sha256:" + layerDigest}
-	encoded, err := json.Marshal(config)
-	if err != nil {
-		return archiveEntry{}, err
-	}
-	configDigest, err := addBlob(encoded)
-	return archiveEntry{Config: configDigest, RepoTags: []string{image}, Layers: []string{layerDigest}}, err
+		target := filepath.Join(dir, strings.TrimPrefix(path, s.Dir))
+		switch {
+		case entry.IsDir():
+			return os.MkdirAll(target, 0o755)
+		case filepath.Ext(path) == ".db":
+			database, err := os.ReadFile(path)
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(target, database, 0o600)
+		default:
+			return os.Link(path, target)
+		}
+	})
 }

@@ -49,7 +49,7 @@ func (c *change) rollBack(ctx context.Context, h *host.Host) error {
 	case upgraded && err == nil:
 		h.Log.Infof("Keeping the upgraded etcd, which cannot go back a version")
 		c.saved.EtcdStarted = true
-	case upgraded && ctx.Err() == nil && !c.saved.EtcdStarted && !errors.Is(err, wait.ErrTimeout) && rollout.Running(ctx, h, c.node, release.Etcd) == nil:
+	case upgraded && ctx.Err() == nil && !c.saved.EtcdStarted && !errors.Is(err, wait.ErrTimeout) && rollout.Stopped(ctx, h, c.node, release.Etcd):
 		h.Log.Infof("The new etcd does not start, so it goes back too")
 		err = c.rollout(nil, others).Apply(ctx, h)
 	}
@@ -113,8 +113,8 @@ func (c *change) isUpgradedEtcd(ctx context.Context, h *host.Host, saved host.Fi
 	if beforeErr != nil || nowErr != nil || !newerEtcd(now, before) {
 		return false
 	}
-	running := rollout.Running(ctx, h, c.node, release.Etcd)
-	return c.saved.EtcdStarted || running == nil || running.Created.After(c.saved.Created)
+	running, err := rollout.Running(ctx, h, c.node, release.Etcd)
+	return c.saved.EtcdStarted || err != nil || running == nil || running.Created.After(c.saved.Created)
 }
 
 // apply is a rollout that goes back if it fails.
@@ -129,9 +129,11 @@ func (c *change) forward(ctx context.Context, h *host.Host, swap rollout.Rollout
 		return failure
 	}
 	ctx = context.WithoutCancel(ctx)
-	running := rollout.Running(ctx, h, c.node, release.Etcd)
+	running, unknown := rollout.Running(ctx, h, c.node, release.Etcd)
+	// If the runtime cannot say which etcd serves, it is safer to take it for the new one.
+	mayBeNew := unknown != nil || running != nil && !running.Created.Before(c.saved.Created)
 	probe, err := health.For(h, release.Etcd)
-	if err != nil || running == nil || running.Created.Before(c.saved.Created) || probe.Check(ctx) != nil {
+	if err != nil || !mayBeNew || probe.Check(ctx) != nil {
 		return failure
 	}
 	c.saved.EtcdStarted = true

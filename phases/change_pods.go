@@ -85,6 +85,26 @@ func checkEtcdStep(now, next *corev1.Pod) error {
 	return nil
 }
 
+// checkEtcdFlags finds, also among those that patches add, the flags with which the new etcd would exit.
+func (r replacement) checkEtcdFlags() error {
+	version, err := release.ParseEtcd(manifest.Tag(r.next))
+	if r.component != release.Etcd || err != nil {
+		return nil //nolint:nilerr // A custom tag says nothing about its version.
+	}
+	const places = "etcd.local.extraArgs or the patch that sets it"
+	args := manifest.Args(r.next)
+	for _, arg := range args {
+		if version.Refuses(arg.Name) {
+			return report.WithFix(fmt.Errorf("etcd %s has no --%s, and would exit", version, arg.Name), "remove the flag from "+places)
+		}
+		if successor, clashes := version.Clash(arg.Name, args.Lookup); clashes {
+			return report.WithFix(fmt.Errorf("etcd %s would exit, since --%s is also set by --%s", version, arg.Name, successor),
+				"make the setting with --%s instead, in "+places, successor)
+		}
+	}
+	return nil
+}
+
 // hazards lists what the new pod would change that a running cluster cannot follow.
 func (r replacement) hazards() []string {
 	if r.now == nil {
@@ -132,7 +152,10 @@ func namesThisNode(args api.Args) bool {
 func manifestFiles(h *host.Host, list []replacement) ([]host.File, error) {
 	files := make([]host.File, len(list))
 	for i, r := range list {
-		var err error
+		err := r.checkEtcdFlags()
+		if err != nil {
+			return nil, err
+		}
 		if files[i], err = manifest.File(h, r.component, r.next); err != nil {
 			return nil, err
 		}

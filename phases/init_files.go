@@ -9,14 +9,17 @@ import (
 	"slipway/app/kubeconfig"
 	"slipway/app/kubelet"
 	"slipway/app/pki"
-	"slipway/app/preflight"
 )
 
 func (s *Init) preflight(ctx context.Context, h *host.Host) error {
 	if err := checkRoot(ctx, h, s.node.Registration.IgnorePreflightErrors); err != nil {
 		return err
 	}
-	return s.examine(ctx, h, slices.Concat(preflight.Machine(s.node), s.vacancy()), s.difference)
+	checks, err := s.machineChecks(ctx, h)
+	if err != nil {
+		return err
+	}
+	return s.examine(ctx, h, slices.Concat(checks, s.vacancy()), s.difference)
 }
 
 func (s *Init) certPhases() []Phase {

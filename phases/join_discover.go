@@ -105,7 +105,10 @@ func (s *Join) imagineCluster(ctx context.Context, h *host.Host) error {
 }
 
 func (s *Join) preflight(ctx context.Context, h *host.Host) error {
-	checks := preflight.Machine(s.node)
+	checks, err := s.machineChecks(ctx, h)
+	if err != nil {
+		return err
+	}
 	if s.node.ControlPlane && s.certificateKey() != "" {
 		checks = preflight.WithoutExternalEtcd(checks)
 	} else if err := s.checkSharedFiles(h); err != nil {

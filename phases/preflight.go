@@ -7,12 +7,23 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/host"
+	"slipway/app/kubelet"
 	"slipway/app/manifest"
 	"slipway/app/preflight"
 	"slipway/app/report"
 )
 
 const defaultKubeletPort = 10250
+
+// machineChecks judge the machine by the kubelet's files as they will be written, with patches.
+func (s *setup) machineChecks(ctx context.Context, h *host.Host) ([]preflight.Check, error) {
+	files, err := kubelet.Files(ctx, h.Trial(), s.node, s.patches)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := kubelet.SettingsWith(ctx, h, files)
+	return preflight.Machine(s.node, settings), err
+}
 
 // vacancy returns the checks that the ports and files of this node are nobody else's.
 // An attempt that is resumed is their owner, but not of a data directory that is new to it.

@@ -166,7 +166,7 @@ func (s *Restore) preflight(ctx context.Context, h *host.Host) error {
 	if err := s.checkOldClusterGone(ctx, h); err != nil {
 		return err
 	}
-	checks := preflight.WithoutExternalEtcd(preflight.Machine(s.node))
+	checks := preflight.WithoutExternalEtcd(preflight.Machine(s.node, kubelet.ReadSettings(ctx, s.view)))
 	var images []string
 	for _, component := range manifest.All {
 		if pod := s.pods[component]; pod != nil {

@@ -18,6 +18,7 @@ import (
 	"slipway/app/cluster"
 	"slipway/app/health"
 	"slipway/app/host"
+	"slipway/app/kubelet"
 	"slipway/app/manifest"
 	"slipway/app/patch"
 	"slipway/app/preflight"
@@ -58,7 +59,7 @@ func (s *Upgrade) enforcePolicy(h *host.Host) error {
 
 func (s *Upgrade) preflight(ctx context.Context, h *host.Host) error {
 	if !s.node.ControlPlane {
-		return nil
+		return s.checkWorker(ctx, h)
 	}
 	h.Log.Infof("Checking this node and the cluster for Kubernetes %s", s.node.Release)
 	if err := s.check(ctx, h); err != nil {
@@ -79,12 +80,35 @@ func (s *Upgrade) preflight(ctx context.Context, h *host.Host) error {
 	return preflight.Images(ctx, h, s.node.Registration.CRISocket, images, s.Options.ImagePullPolicy, *s.Options.ImagePullSerial, s.Options.IgnorePreflightErrors)
 }
 
+// machineChecks judge the machine by the kubelet's config as the upgrade will write it.
+func (s *Upgrade) machineChecks(ctx context.Context, h *host.Host) ([]preflight.Check, error) {
+	files, _, err := kubelet.ConfigFiles(ctx, h.Trial(), s.node, s.patches)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := kubelet.SettingsWith(ctx, h, files)
+	return preflight.Upgrade(s.node, settings), err
+}
+
+func (s *Upgrade) checkWorker(ctx context.Context, h *host.Host) error {
+	h.Log.Infof("Checking this node for Kubernetes %s", s.node.Release)
+	checks, err := s.machineChecks(ctx, h)
+	if err != nil {
+		return err
+	}
+	return preflight.Run(ctx, h, checks, s.Options.IgnorePreflightErrors)
+}
+
 func (s *Upgrade) check(ctx context.Context, h *host.Host) error {
+	checks, err := s.machineChecks(ctx, h)
+	if err != nil {
+		return err
+	}
 	pods, err := s.replacements(ctx, h)
 	if err != nil {
 		return err
 	}
-	checks := append(preflight.Upgrade(s.node), preflight.Check{Name: "Config", Run: s.checkConfig}, preflight.Check{
+	checks = append(checks, preflight.Check{Name: "Config", Run: s.checkConfig}, preflight.Check{
 		Name: "ManifestEdits", Run: func(context.Context, *host.Host) (result preflight.Result) {
 			for _, pod := range pods {
 				for _, hazard := range pod.hazards() {
@@ -179,13 +203,16 @@ func corefileMigrates(live addon.LiveDNS, node *api.Node) preflight.Result {
 	return preflight.Result{}
 }
 
-// checkEtcd cannot be waived: it is about the quorum.
+// checkEtcd cannot be waived: it is about the quorum, and about an etcd that could not start.
 func (s *Upgrade) checkEtcd(ctx context.Context, h *host.Host, pods []replacement) error {
 	if s.node.Cluster.Etcd.External != nil {
 		h.Log.Warnf("etcd is external, so no snapshot of it is saved; take one yourself first")
 	}
 	if s.client == nil || pods[0].component != release.Etcd {
 		return nil
+	}
+	if err := pods[0].checkEtcdFlags(); err != nil {
+		return err
 	}
 	client, own, members, err := ownMember(ctx, h, s.node)
 	if err != nil {

@@ -17,7 +17,7 @@ var (
 	etcd36 = version.MajorMinor(3, 6)
 	etcd37 = version.MajorMinor(3, 7)
 	// etcdReadyToLeave holds, by minor, the patch that etcd asks for before the next minor.
-	etcdReadyToLeave = map[uint]*version.Version{5: version.MustParse("3.5.26"), 6: version.MustParse("3.6.11")}
+	etcdReadyToLeave = map[uint]*version.Version{5: version.MustParse("3.5.32"), 6: version.MustParse("3.6.11")}
 	// MinExternalEtcd is the oldest external etcd that every version in the table can use.
 	MinExternalEtcd = EtcdVersion{version.MustParse("3.5.11")}
 )
@@ -45,6 +45,21 @@ func (e EtcdVersion) Refuses(flag string) bool {
 	return e.AtLeast(etcd37) && (strings.HasPrefix(flag, "experimental-") || flag == "discovery" || flag == "discovery-proxy")
 }
 
+// Clash returns what takes the place of an experimental flag in etcd 3.6, if that is given too. etcd refuses the pair.
+// valueOf returns the value of a flag, and whether it is given.
+func (e EtcdVersion) Clash(flag string, valueOf func(flag string) (string, bool)) (successor string, clashes bool) {
+	plain, isExperimental := strings.CutPrefix(flag, "experimental-")
+	if !isExperimental || !e.HasFeatureGates() {
+		return "", false
+	}
+	if gate, isGate := etcdGatesSince36[plain]; isGate {
+		gates, _ := valueOf("feature-gates")
+		return "feature-gates", strings.Contains(gates, gate)
+	}
+	_, given := valueOf(plain)
+	return plain, given && slices.Contains(etcdFlagsSince36, plain)
+}
+
 // WantedBefore returns the patch that etcd wants every member to run before it moves to target,
 // if e falls short of it.
 func (e EtcdVersion) WantedBefore(target EtcdVersion) (EtcdVersion, bool) {
@@ -60,4 +75,11 @@ var etcdFlagsSince36 = []string{
 	"distributed-tracing-service-name", "memory-mlock", "peer-skip-client-san-verification",
 	"snapshot-catchup-entries", "warning-apply-duration", "warning-unary-request-duration",
 	"watch-progress-notify-interval",
+}
+
+// etcdGatesSince36 holds the gates by the flags, less "experimental-", that they replace.
+var etcdGatesSince36 = map[string]string{
+	"compact-hash-check-enabled": "CompactHashCheck", "enable-lease-checkpoint": "LeaseCheckpoint",
+	"enable-lease-checkpoint-persist": "LeaseCheckpointPersist", "initial-corrupt-check": "InitialCorruptCheck",
+	"stop-grpc-service-on-defrag": "StopGRPCServiceOnDefrag", "txn-mode-write-with-shared-buffer": "TxnModeWriteWithSharedBuffer",
 }

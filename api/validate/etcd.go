@@ -67,6 +67,9 @@ func (c *checker) etcdVersion(at field, local *api.LocalEtcd, f flags) {
 	}
 	for i, arg := range f.Args {
 		if !version.Refuses(arg.Name) {
+			if successor, clashes := version.Clash(arg.Name, f.Lookup); clashes {
+				f.at.index(i).child("name").errorf("etcd %s exits when --%s is also set by --%s", version, arg.Name, successor).fix("remove --%s", arg.Name)
+			}
 			continue
 		}
 		found := f.at.index(i).child("name").errorf("etcd %s has no --%s, and exits when it is given", version, arg.Name).fix("remove the flag")

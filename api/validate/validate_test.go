@@ -196,6 +196,8 @@ func TestEtcd(t *testing.T) {
 		{etcd("listen-peer-urls", "https://cp-1:2380"), "error etcd.local.extraArgs[0].value ... only on IP addresses"},
 		{etcd("data-dir", "/data"), "error etcd.local.extraArgs[0].value ... etcd.local.dataDir"},
 		{etcd("experimental-corrupt-check-time", "1h") + "kubernetesVersion: v1.34.0", ""},
+		{"CLUSTER etcd: {local: {extraArgs: [{name: experimental-memory-mlock, value: 'true'}, {name: memory-mlock, value: 'true'}]}}\nkubernetesVersion: v1.34.0",
+			"error etcd.local.extraArgs[0].name ... also set by --memory-mlock"},
 		{etcd("experimental-corrupt-check-time", "1h") + "kubernetesVersion: v1.37.0", "error etcd.local.extraArgs[0].name ... use corrupt-check-time"},
 		{"CLUSTER etcd: {local: {imageTag: 3.5.21-0, extraArgs: " + args("feature-gates", "A=true") + "}}", "error etcd.local.extraArgs[0].name: etcd 3.5.21"},
 		{"CLUSTER etcd: {local: {imageTag: 3.4.3-0}}", "error etcd.local.imageTag"},

@@ -21,8 +21,10 @@ import (
 )
 
 const (
-	requestTimeout = 10 * time.Second
-	pingTimeout    = 3 * time.Second
+	readTimeout = 10 * time.Second
+	// writeTimeout outlasts the 34 seconds that the API server gives a write, in which it may wait for admission webhooks.
+	writeTimeout = 35 * time.Second
+	pingTimeout  = 3 * time.Second
 	// deniedPatience covers the moment between a grant of rights and its taking effect.
 	deniedPatience = 5 * time.Second
 )
@@ -53,8 +55,9 @@ func Connect(h *host.Host, file *kubeconfig.File, timeout time.Duration) (*Clien
 		return nil, err
 	}
 	// The server has its own flow control, and no command makes many calls.
-	config.QPS, config.Timeout, config.UserAgent, config.WarningHandler = -1, requestTimeout, "slipway", rest.NoWarnings{}
+	config.QPS, config.Timeout, config.UserAgent, config.WarningHandler = -1, writeTimeout, "slipway", rest.NoWarnings{}
 	config.Wrap(redialing)
+	config.Wrap(limitingReads)
 	client, err := newClient(config, timeout)
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", file.Path, err)

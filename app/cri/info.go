@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"regexp"
 	"strings"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"slipway/app/host"
 )
 
 // The cgroup drivers, as the kubelet's config names them.
@@ -74,6 +77,22 @@ func parseVerboseConfig(text string) Info {
 		}
 	}
 	return info
+}
+
+var pinnedSandbox = regexp.MustCompile(`\.pinned_images\]\n[^\[]*?\bsandbox = ['"](.+)['"]`)
+
+// ConfiguredSandboxImage returns the sandbox image in the config of containerd 2, which does not report it over CRI.
+// It is "" for any other runtime.
+func (r *Runtime) ConfiguredSandboxImage(ctx context.Context, h *host.Host) string {
+	if ServiceName(r.Socket) != "containerd" {
+		return ""
+	}
+	// The dump has the defaults, the imported files and older formats all worked in.
+	dump, _ := h.Output(ctx, "containerd", "config", "dump")
+	if match := pinnedSandbox.FindStringSubmatch(dump); match != nil {
+		return match[1]
+	}
+	return ""
 }
 
 // ServiceName is the system service that usually serves a socket, or "" for one that is not well known.

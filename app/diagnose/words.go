@@ -172,8 +172,9 @@ func presentable(text string) string {
 	return string(runes)
 }
 
-const slowness = `timeout|timed out|deadline exceeded|context cancell?ed|connection reset|\bEOF\b|temporar|try again|too many requests|` +
-	`unavailable|bad gateway|internal server error|is reserved for`
+// slowness includes how containerd and CRI-O refuse to make a pod or a container that they are still making.
+const slowness = `timeout|tim(ed|ing) out|deadline exceeded|context cancell?ed|connection reset|\bEOF\b|temporar|try again|too many requests|` +
+	`unavailable|bad gateway|internal server error|name .*is reserved`
 
 var (
 	// slow words tell of something that was busy or interrupted.

@@ -55,3 +55,16 @@ func TestParseJournal(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestABusyRuntimeIsNotAFailure(t *testing.T) {
+	for said, want := range map[string]bool{
+		`failed to reserve sandbox name "etcd-node1_0": name "etcd-node1_0" is reserved for "4f2a"`: true,
+		`error reserving pod name k8s_etcd-node1_0 for id 4f2a: name is reserved`:                   true,
+		`Kubelet may be retrying requests that are timing out in CRI-O due to system load`:          true,
+		`runc create failed: expected cgroupsPath to be of format "slice:prefix:name"`:              false,
+	} {
+		if says([]string{said}, slow) != want {
+			t.Errorf("%s: want %t", said, want)
+		}
+	}
+}

@@ -25,7 +25,7 @@ const (
 )
 
 func (e *exam) certsDir() pki.Dir {
-	ca := cmp.Or(e.file(release.APIServer, "service-account-key-file"), e.kubelet.config.Authentication.X509.ClientCAFile)
+	ca := cmp.Or(e.file(release.APIServer, "service-account-key-file"), e.kubelet.Config.Authentication.X509.ClientCAFile)
 	if ca == "" {
 		return api.DefaultCertificatesDir
 	}
@@ -74,7 +74,7 @@ func (e *exam) isRead(path string) bool {
 			return true
 		}
 	}
-	return path == e.kubelet.config.Authentication.X509.ClientCAFile
+	return path == e.kubelet.Config.Authentication.X509.ClientCAFile
 }
 
 // fits checks a certificate against its key and its issuer.
@@ -140,7 +140,7 @@ func (e *exam) judgeDates(what string, cert *x509.Certificate, notice time.Durat
 
 // kubeconfigs lists those that exist or that something needs.
 func (e *exam) kubeconfigs() []string {
-	paths := []string{e.kubelet.kubeconfig()}
+	paths := []string{e.kubeletKubeconfig()}
 	for _, name := range []string{kubeconfig.Admin, kubeconfig.SuperAdmin, kubeconfig.ControllerManager, kubeconfig.Scheduler} {
 		if path := kubeconfig.Path(name); e.Exists(path) || e.isRead(path) {
 			paths = append(paths, path)
@@ -163,7 +163,7 @@ func (e *exam) checkKubeconfig(path string) []Finding {
 	name := filepath.Base(path)
 	renew := "run `slipway certs renew " + name + " --restart`, and replace any copies of the file"
 	remake := "move it away and run `slipway init phase kubeconfig " + strings.TrimSuffix(name, ".conf") + " --config FILE`"
-	if path == e.kubelet.kubeconfig() {
+	if path == e.kubeletKubeconfig() {
 		if !e.Exists(path) && e.Exists(kubeconfig.Path(kubeconfig.BootstrapKubelet)) {
 			return []Finding{found(Problem, "the kubelet has not got its certificate yet, so there is no %s", path).
 				fix("mend any problem with the kubelet below, then run the join again, with a new token if that one has expired")}
@@ -196,7 +196,7 @@ func (e *exam) checkKubeconfig(path string) []Finding {
 		return []Finding{found(Problem, "the certificate in %s is %v", path, err).fix("%s", remake)}
 	}
 	notice := renewWithin
-	if path == e.kubelet.kubeconfig() && file.User.ClientCertificate != "" {
+	if path == e.kubeletKubeconfig() && file.User.ClientCertificate != "" {
 		// A kubelet rotates its certificate before nine tenths of its life are over.
 		notice = chain[0].NotAfter.Sub(chain[0].NotBefore) / 10
 	}

@@ -84,7 +84,7 @@ func judgeEtcd(members etcd.Members, quota int64) []Finding {
 
 // checkNode asks with the kubelet's credentials, so it sees the API as the kubelet does.
 func (e *exam) checkNode(ctx context.Context) []Finding {
-	client, err := cluster.Open(e.Host, e.kubelet.kubeconfig(), answerTime)
+	client, err := cluster.Open(e.Host, e.kubeletKubeconfig(), answerTime)
 	if err != nil {
 		return []Finding{found(Unknown, "the kubelet's kubeconfig cannot be used")}
 	}

@@ -34,7 +34,7 @@ type exam struct {
 	now     time.Time
 	name    string
 	socket  string
-	kubelet kubeletSettings
+	kubelet kubelet.Settings
 	// pods holds the control plane's manifests that parse.
 	pods map[release.Component]*corev1.Pod
 
@@ -95,12 +95,12 @@ func Examine(ctx context.Context, h *host.Host, socket string) Report {
 }
 
 func newExam(ctx context.Context, h *host.Host, socket string) *exam {
-	e := &exam{Host: h, now: time.Now(), kubelet: readKubeletSettings(ctx, h), pods: map[release.Component]*corev1.Pod{}}
+	e := &exam{Host: h, now: time.Now(), kubelet: kubelet.ReadSettings(ctx, h), pods: map[release.Component]*corev1.Pod{}}
 	// Without a certificate that proves the name, the kubelet's own choice of one stands.
 	proven, _ := kubelet.NodeName(h)
 	hostname, _ := kubelet.Hostname()
-	e.name = cmp.Or(proven, e.kubelet.args.Get(kubelet.NameFlag), hostname)
-	if e.socket = cmp.Or(socket, e.kubelet.socket()); filepath.IsAbs(e.socket) {
+	e.name = cmp.Or(proven, e.kubelet.Args.Get(kubelet.NameFlag), hostname)
+	if e.socket = cmp.Or(socket, e.kubelet.Socket()); filepath.IsAbs(e.socket) {
 		e.socket = "unix://" + e.socket
 	}
 	for _, component := range manifest.All {
@@ -129,7 +129,7 @@ func newExam(ctx context.Context, h *host.Host, socket string) *exam {
 // isNode reports whether anybody has begun to make this machine a node.
 func (e *exam) isNode() bool {
 	return len(manifest.Present(e.Host)) > 0 ||
-		slices.ContainsFunc([]string{e.kubelet.kubeconfig(), kubeconfig.Path(kubeconfig.BootstrapKubelet), kubelet.ConfigFile}, e.Exists)
+		slices.ContainsFunc([]string{e.kubeletKubeconfig(), kubeconfig.Path(kubeconfig.BootstrapKubelet), kubelet.ConfigFile}, e.Exists)
 }
 
 // diagnosed returns what the component's own logs show to be wrong with it.
@@ -157,4 +157,8 @@ func (e *exam) file(component release.Component, flag string) string {
 	}
 	path, _ := manifest.HostPath(e.pods[component], e.flag(component, flag))
 	return path
+}
+
+func (e *exam) kubeletKubeconfig() string {
+	return cmp.Or(e.kubelet.Args.Get("kubeconfig"), kubeconfig.Path(kubeconfig.Kubelet))
 }

@@ -62,28 +62,6 @@ func TestBlankMachine(t *testing.T) {
 	}
 }
 
-func TestKubeletSettingsComeFromItsUnit(t *testing.T) {
-	h := newHost(t, map[string]string{
-		"/etc/kubelet.env":      "# EXTRA=--commented\nEXTRA=\"--config-dir=/etc/k.d \\\n--node-ip=192.0.2.1\"\n",
-		"/etc/k.yaml":           "cgroupDriver: systemd\nfailSwapOn: true\n",
-		"/etc/k.d/10-swap.conf": "failSwapOn: false\n",
-		"/etc/k.d/20-old.bak":   "cgroupDriver: cgroupfs\n",
-	})
-	args := unitArgs(h, `ExecStart={ path=/bin/kubelet ; argv[]=/bin/kubelet $BASE ${EXTRA} ; ignore_errors=no ; pid=0 }
-Environment="BASE=--config=/etc/k.yaml --v 2" EXTRA=--hidden
-EnvironmentFiles=/etc/absent (ignore_errors=yes)
-EnvironmentFiles=/etc/kubelet.env (ignore_errors=no)
-`)
-	if want := []string{"--config=/etc/k.yaml", "--v=2", "--config-dir=/etc/k.d", "--node-ip=192.0.2.1"}; !slices.Equal(args.Strings(), want) {
-		t.Fatalf("got %q, want %q", args.Strings(), want)
-	}
-	config, err := readKubeletConfig(h, args)
-	must(t, err)
-	if settings := (kubeletSettings{args: args, config: config}); settings.refusesSwap() || settings.cgroupDriver() != "systemd" {
-		t.Errorf("got %+v", config)
-	}
-}
-
 func TestSwapAgainstTheKubeletConfig(t *testing.T) {
 	for config, want := range map[string]string{"{}": "problem swap is on (/swap)", "failSwapOn: false": "ok swap is on"} {
 		h := newHost(t, map[string]string{"/proc/swaps": "Filename\n/swap file\n", "/var/lib/kubelet/config.yaml": config})

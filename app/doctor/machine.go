@@ -25,7 +25,7 @@ const (
 )
 
 func (e *exam) checkDisk(context.Context) []Finding {
-	dirs := []string{cmp.Or(e.kubelet.args.Get("root-dir"), kubelet.Dir), "/var/log/pods"}
+	dirs := []string{cmp.Or(e.kubelet.Args.Get("root-dir"), kubelet.Dir), "/var/log/pods"}
 	if pod := e.pods[release.Etcd]; pod != nil && manifest.EtcdDataDir(pod) != "" {
 		dirs = append(dirs, manifest.EtcdDataDir(pod))
 	}
@@ -69,7 +69,7 @@ func (e *exam) checkAddress(context.Context) []Finding {
 	}
 	// With an external etcd, the advertised address can be one that NAT brings here.
 	examine("the API server advertises", e.flag(release.APIServer, "advertise-address"), Warning, "make sure that it is forwarded to this machine")
-	for address := range strings.SplitSeq(e.kubelet.args.Get("node-ip"), ",") {
+	for address := range strings.SplitSeq(e.kubelet.Args.Get("node-ip"), ",") {
 		examine("the kubelet's --node-ip is", address, Problem, fmt.Sprintf("change it in %s and restart the kubelet", kubelet.FlagsFile))
 	}
 	if named == 0 {
@@ -106,15 +106,15 @@ func (e *exam) checkCgroupDriver(context.Context) []Finding {
 		return orOK(nil, "the kubelet takes its driver, %s, from the runtime", info.CgroupDriver)
 	case err != nil || info.CgroupDriver == "":
 		return []Finding{found(Unknown, "the runtime does not say which driver it uses")}
-	case e.kubelet.err != nil:
+	case e.kubelet.Err != nil:
 		return []Finding{found(Unknown, "the kubelet's config cannot be read")}
 	}
-	if problem, fix := preflight.CgroupDriverMismatch(info, e.kubelet.cgroupDriver()); problem != "" {
-		if e.kubelet.args.Has("cgroup-driver") {
+	if problem, fix := preflight.CgroupDriverMismatch(info, e.kubelet.CgroupDriver()); problem != "" {
+		if e.kubelet.Args.Has("cgroup-driver") {
 			return []Finding{found(Problem, "%s", problem).
 				fix("remove --cgroup-driver, which overrides the kubelet's config, from /etc/default/kubelet, %s or the unit; then restart the kubelet", kubelet.FlagsFile)}
 		}
-		return []Finding{found(Problem, "%s", problem).fix("%s; the kubelet reads %s when it restarts", fix, e.kubelet.args.Get("config"))}
+		return []Finding{found(Problem, "%s", problem).fix("%s; the kubelet reads %s when it restarts", fix, e.kubelet.Args.Get("config"))}
 	}
 	return orOK(nil, "the kubelet and the runtime both use %s", info.CgroupDriver)
 }
@@ -123,7 +123,7 @@ func (e *exam) checkSwap(context.Context) []Finding {
 	switch devices := preflight.ActiveSwap(e.Host); {
 	case devices == nil:
 		return orOK(nil, "swap is off")
-	case e.kubelet.refusesSwap():
+	case e.kubelet.RefusesSwap():
 		return []Finding{found(Problem, "swap is on (%s), and the kubelet will not start with it", strings.Join(devices, ", ")).fix("%s", preflight.SwapAdvice)}
 	}
 	return orOK(nil, "swap is on, and the kubelet allows it")

@@ -16,14 +16,14 @@ import (
 
 func (e *exam) checkKubelet(ctx context.Context) []Finding {
 	findings := e.diagnosed(release.Kubelet)
-	if e.kubelet.err != nil {
-		findings = append(findings, found(Problem, "the kubelet's config cannot be read: %v", e.kubelet.err).
+	if e.kubelet.Err != nil {
+		findings = append(findings, found(Problem, "the kubelet's config cannot be read: %v", e.kubelet.Err).
 			fix("correct it; `slipway upgrade node phase kubelet-config` writes %s anew from the cluster", kubelet.ConfigFile))
 	}
 	if findings != nil {
 		return findings
 	}
-	probe := health.ForKubelet(e.kubelet.config, e.kubelet.args)
+	probe := health.ForKubelet(e.kubelet)
 	if probe.URL == "" {
 		return []Finding{found(Unknown, "its health endpoint is turned off")}
 	}

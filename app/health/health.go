@@ -13,9 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	kubeletapi "k8s.io/kubelet/config/v1beta1"
 
-	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/host"
 	"slipway/app/kubeconfig"
@@ -31,10 +29,7 @@ const (
 
 // AwaitKubelet waits until the kubelet says that it is healthy.
 func AwaitKubelet(ctx context.Context, h *host.Host, timeout time.Duration) error {
-	// A kubelet that is configured elsewhere is asked at the default address.
-	config, _ := kubelet.ReadConfig(h)
-	args, _ := kubelet.ReadFlags(h)
-	probe := ForKubelet(config, args)
+	probe := ForKubelet(kubelet.ReadSettings(ctx, h))
 	if probe.URL == "" {
 		return nil
 	}
@@ -62,9 +57,9 @@ type Probe struct {
 	client *http.Client
 }
 
-// ForKubelet returns the probe of a kubelet with that config and those flags.
-func ForKubelet(config *kubeletapi.KubeletConfiguration, args api.Args) *Probe {
-	return &Probe{URL: kubelet.HealthURL(config, args), client: newClient(nil)}
+// ForKubelet returns the probe of a kubelet with those settings.
+func ForKubelet(settings kubelet.Settings) *Probe {
+	return &Probe{URL: settings.HealthURL(), client: newClient(nil)}
 }
 
 // For returns the probe that a component's manifest describes.

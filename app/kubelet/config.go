@@ -29,8 +29,8 @@ const resolvedConf = "/run/systemd/resolve/resolv.conf"
 //go:embed skeleton.yaml
 var skeleton []byte
 
-// settings are the fields that slipway sets.
-type settings struct {
+// ownFields are the fields that slipway sets.
+type ownFields struct {
 	StaticPodPath            string          `json:"staticPodPath,omitempty"`
 	ClusterDNS               []string        `json:"clusterDNS,omitempty"`
 	ClusterDomain            string          `json:"clusterDomain,omitempty"`
@@ -59,7 +59,7 @@ func Shared(node *api.Node) (api.Document, error) {
 		return nil, err
 	}
 	// A kubelet that does not rotate its certificate drops out of the cluster after a year.
-	defaults := settings{RotateCertificates: true}
+	defaults := ownFields{RotateCertificates: true}
 	unless := func(given, value string) string {
 		if given != "" {
 			return ""
@@ -90,7 +90,7 @@ func localize(doc api.Document, node *api.Node, usesResolved bool) (api.Document
 	if err != nil {
 		return nil, err
 	}
-	var local settings
+	var local ownFields
 	if node.Gate(release.NodeLocalCRISocket) {
 		local.ContainerRuntimeEndpoint = node.Registration.CRISocket
 	}
@@ -101,7 +101,7 @@ func localize(doc api.Document, node *api.Node, usesResolved bool) (api.Document
 	return local.over(doc)
 }
 
-func (s settings) over(doc api.Document) (api.Document, error) {
+func (s ownFields) over(doc api.Document) (api.Document, error) {
 	top, err := json.Marshal(s)
 	if err != nil {
 		return nil, err

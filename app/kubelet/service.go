@@ -8,17 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	kubeletapi "k8s.io/kubelet/config/v1beta1"
-
-	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/host"
 )
 
 // ServiceName is the kubelet's unit.
 const ServiceName = "kubelet"
-
-const defaultHealthzPort = 10248
 
 // Version asks the installed kubelet for its version.
 func Version(ctx context.Context, h *host.Host) (release.Release, error) {
@@ -61,24 +56,4 @@ func Stop(ctx context.Context, h *host.Host) error {
 		return nil
 	}
 	return h.ControlService(ctx, host.Stop, ServiceName)
-}
-
-// HealthURL returns the health endpoint of a kubelet with that config, which may be nil, and those
-// flags. It is "" if they turn the endpoint off.
-func HealthURL(config *kubeletapi.KubeletConfiguration, args api.Args) string {
-	endpoint := api.Endpoint{Host: "127.0.0.1", Port: defaultHealthzPort}
-	if config != nil {
-		endpoint.Host = cmp.Or(config.HealthzBindAddress, endpoint.Host)
-		if config.HealthzPort != nil {
-			endpoint.Port = *config.HealthzPort
-		}
-	}
-	endpoint.Host = cmp.Or(args.Get("healthz-bind-address"), endpoint.Host)
-	if args.Has("healthz-port") {
-		_, _ = fmt.Sscan(args.Get("healthz-port"), &endpoint.Port)
-	}
-	if endpoint.Port == 0 {
-		return ""
-	}
-	return "http://" + endpoint.String() + "/healthz"
 }

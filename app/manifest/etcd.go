@@ -65,12 +65,19 @@ func etcd(node *api.Node, facts Facts) blueprint {
 		values["experimental-initial-corrupt-check"] = "true"
 		values["experimental-watch-progress-notify-interval"] = "5s"
 	}
+	defaults := flags(values)
+	// A user's flag in its older spelling overrides the default too.
+	for _, arg := range local.ExtraArgs {
+		if successor, clashes := EtcdVersion(node).Clash(arg.Name, defaults.Lookup); clashes {
+			defaults = defaults.Without(successor)
+		}
+	}
 	requests := cpu("100m")
 	requests[corev1.ResourceMemory] = resource.MustParse("100Mi")
 	return blueprint{
 		image:       node.EtcdImage(),
 		annotations: map[string]string{EtcdURLsAnnotation: announcedURL(local.ExtraArgs.Get("advertise-client-urls"), clientURL)},
-		args:        flags(values),
+		args:        defaults,
 		mounts:      []api.HostPathMount{directory("etcd-data", local.DataDir, false), directory("etcd-certs", filepath.Join(string(certs), "etcd"), false)},
 		extra:       api.Component{ExtraArgs: local.ExtraArgs, ExtraEnvs: local.ExtraEnvs},
 		requests:    requests,

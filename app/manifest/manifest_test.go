@@ -58,6 +58,7 @@ func TestEtcdAnnouncesOneURL(t *testing.T) {
 }
 
 func TestFlags(t *testing.T) {
+	const oldSpellings = `etcd: {local: {extraArgs: [{name: experimental-watch-progress-notify-interval, value: 9s}, {name: experimental-initial-corrupt-check, value: "false"}]}}`
 	const issuers = "apiServer: {extraArgs: [{name: service-account-issuer, value: z}, {name: service-account-issuer, value: a}]}"
 	for _, c := range []struct {
 		component                    release.Component
@@ -74,6 +75,9 @@ func TestFlags(t *testing.T) {
 		{release.Etcd, "1.34.3", "", "etcd: {local: {imageTag: 3.5.24-0}}", "feature-gates", nil},
 		{release.Etcd, "1.33.4", "", "etcd: {local: {imageTag: 3.6.5-0}}", "feature-gates", []string{"InitialCorruptCheck=true"}},
 		{release.Etcd, "1.37.0", "", "etcd: {local: {imageTag: custom}}", "experimental-initial-corrupt-check", nil},
+		{release.Etcd, "1.34.3", "", oldSpellings, "experimental-watch-progress-notify-interval", []string{"9s"}},
+		{release.Etcd, "1.34.3", "", oldSpellings, "watch-progress-notify-interval", nil},
+		{release.Etcd, "1.34.3", "", oldSpellings, "feature-gates", nil},
 	} {
 		var got []string
 		for _, arg := range manifest.Args(render(t, c.component, c.version, c.init, c.cluster)) {

@@ -18,6 +18,8 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/host"
+	"slipway/app/kubelet"
+	"slipway/app/patch"
 	"slipway/app/report"
 )
 
@@ -47,6 +49,19 @@ func newNode(t *testing.T, version string) *api.Node {
 	return node
 }
 
+// unit is what systemctl shows of the kubelet's service.
+const unit = "ExecStart={ argv[]=kubelet --config=/var/lib/kubelet/config.yaml $EXTRA ; }\nEnvironmentFiles=/etc/default/kubelet"
+
+func plannedSettings(t *testing.T, h *host.Host, node *api.Node) kubelet.Settings {
+	t.Helper()
+	files, _, filesErr := kubelet.ConfigFiles(t.Context(), h, node, &patch.Set{})
+	settings, err := kubelet.SettingsWith(t.Context(), h, files)
+	if err := errors.Join(filesErr, err); err != nil {
+		t.Fatal(err)
+	}
+	return settings
+}
+
 // verdict is "", or the findings, each after "error: " or "warning: ".
 func verdict(result Result) string {
 	var text string
@@ -68,7 +83,7 @@ func expect(t *testing.T, name string, result Result, start string) {
 
 func TestMachine(t *testing.T) {
 	type files = map[string]string
-	const swaps, unit = "Filename Type\n/swap file\n", "--config=/var/lib/kubelet/config.yaml"
+	const swaps = "Filename Type\n/swap file\n"
 	worker := func(n *api.Node) { n.ControlPlane = false }
 	dualStack := func(n *api.Node) { n.Cluster.Networking.ServiceSubnet = "10.96.0.0/16,fd00::/112" }
 	modules := files{"/proc/sys/kernel/osrelease": "6.1\n", "/lib/modules/6.1/modules.dep": "a/nf_nat.ko.xz:\na/ip_vs.ko:\n", "/lib/modules/6.1/modules.builtin": "a/nf_conntrack.ko\na/ip_set.ko\n"}
@@ -80,8 +95,8 @@ func TestMachine(t *testing.T) {
 	}{
 		{"Swap", files{"/proc/swaps": "Filename Type\n"}, nil, ""},
 		{"Swap", files{"/proc/swaps": swaps, "/bin/systemctl": printing(unit)}, nil, "error: swap is on (/swap)"},
-		{"Swap", files{"/proc/swaps": swaps, "/bin/systemctl": printing(unit), "/etc/default/kubelet": "--fail-swap-on=false"}, nil, "warning: swap"},
-		{"Swap", files{"/proc/swaps": swaps, "/bin/systemctl": printing("--config=/etc/other.yaml")}, nil, "warning: swap"},
+		{"Swap", files{"/proc/swaps": swaps, "/bin/systemctl": printing(unit), "/etc/default/kubelet": "EXTRA=--fail-swap-on=false"}, nil, ""},
+		{"Swap", files{"/proc/swaps": swaps, "/bin/systemctl": printing(unit), "/etc/default/kubelet": "EXTRA=--config=/etc/other.yaml"}, nil, "warning: swap"},
 		{"Swap", files{"/proc/swaps": swaps}, func(n *api.Node) { n.Kubelet = api.Document(`{"failSwapOn":false}`) }, ""},
 		{"Mem", files{"/proc/meminfo": "MemTotal:  1000000 kB\n"}, nil, "error: the system RAM (976 MB)"},
 		{"Mem", files{"/proc/meminfo": "MemTotal:  2000000 kB\n"}, nil, ""},
@@ -107,23 +122,35 @@ func TestMachine(t *testing.T) {
 		if test.edit != nil {
 			test.edit(node)
 		}
-		checks := Machine(node)
+		h := newHost(t, test.files)
+		checks := Machine(node, plannedSettings(t, h, node))
 		found := slices.IndexFunc(checks, func(check Check) bool { return check.Name == test.check })
 		if found < 0 {
 			t.Fatalf("no check is named %s", test.check)
 		}
-		expect(t, fmt.Sprint(i, " ", test.check), checks[found].Run(t.Context(), newHost(t, test.files)), test.want)
+		expect(t, fmt.Sprint(i, " ", test.check), checks[found].Run(t.Context(), h), test.want)
 	}
 }
 
-func TestCgroupV1ByVersion(t *testing.T) {
-	v1, v2 := newHost(t, map[string]string{"/sys/fs/cgroup/memory/memory.limit_in_bytes": ""}), newHost(t, nil)
-	older, newer := &machine{Node: newNode(t, "1.34.3")}, &machine{Node: newNode(t, "1.35.0")}
-	expect(t, "1.34", older.judgeCgroupVersion(v1, older.Release), "warning: ")
-	expect(t, "1.35", newer.judgeCgroupVersion(v1, newer.Release), "error: ")
-	expect(t, "v2", newer.judgeCgroupVersion(v2, newer.Release), "")
-	newer.Kubelet = api.Document(`{"failCgroupV1":false}`)
-	expect(t, "opted in", newer.judgeCgroupVersion(v1, newer.Release), "warning: ")
+func TestCgroupV1(t *testing.T) {
+	const v1, refusal = "/sys/fs/cgroup/memory/memory.limit_in_bytes", "error: this machine uses cgroup v1, on which the kubelet will not start"
+	for name, test := range map[string]struct{ version, marker, config, flags, want string }{
+		"older kubelet":  {"1.34.3", v1, "{}", "", "warning: "},
+		"newer kubelet":  {"1.35.0", v1, "{}", "", refusal},
+		"cgroup v2":      {"1.35.0", "/sys/fs/cgroup/cgroup.controllers", "{}", "", ""},
+		"by config":      {"1.35.0", v1, `{"failCgroupV1":false}`, "", "warning: "},
+		"by flag":        {"1.35.0", v1, "{}", "--fail-cgroupv1=false", "warning: "},
+		"by drop-in":     {"1.35.0", v1, "{}", "--config-dir=/etc/k.d", "warning: "},
+		"flag over file": {"1.34.3", v1, `{"failCgroupV1":false}`, "--fail-cgroupv1=true", refusal},
+	} {
+		h := newHost(t, map[string]string{
+			test.marker: "", "/bin/systemctl": printing(unit), "/etc/default/kubelet": "EXTRA=" + test.flags, "/etc/k.d/v1.conf": "failCgroupV1: false",
+		})
+		node := newNode(t, test.version)
+		node.Kubelet = api.Document(test.config)
+		m := &machine{Node: node, settings: plannedSettings(t, h, node)}
+		expect(t, name, m.judgeCgroupVersion(h, node.Release), test.want)
+	}
 }
 
 func TestProxyWarningNamesTheValueAndHidesThePassword(t *testing.T) {

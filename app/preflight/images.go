@@ -17,16 +17,21 @@ import (
 )
 
 const (
-	pullAttempts = 3
+	pullAttempts = 5
 	pullPause    = 500 * time.Millisecond
 	pullTimeout  = time.Hour
 )
 
+// The words of containerd and CRI-O for a pull that the next attempt cannot mend. Any other is tried again.
 var (
-	passingPullError = regexp.MustCompile(`(?i)timeout|timed out|deadline exceeded|connection reset|\bEOF\b|temporary failure|too many requests|` +
-		`internal server error|bad gateway|service unavailable`)
-	unreachableRegistry = regexp.MustCompile(`dial tcp|proxyconnect|code = Unavailable`)
+	untrustedRegistry = regexp.MustCompile(`x509: |HTTP response to HTTPS client`)
+	absentImage       = regexp.MustCompile(`(?i)not ?found|(manifest|name) unknown|invalid reference|no match for platform`)
+	refusedPull       = regexp.MustCompile(`(?i)unauthorized|forbidden|denied|authorization failed|no basic auth`)
+	fullDisk          = regexp.MustCompile(`no space left`)
+	lastingPullErrors = []*regexp.Regexp{untrustedRegistry, absentImage, refusedPull, fullDisk, regexp.MustCompile(`no such host`)}
 )
+
+var unreachableRegistry = regexp.MustCompile(`dial tcp|proxyconnect|code = Unavailable`)
 
 // Images makes sure that the runtime has the images, as the check ImagePull.
 func Images(ctx context.Context, h *host.Host, socket string, images []string, policy corev1.PullPolicy, serial bool, ignore []string) error {
@@ -49,6 +54,9 @@ func Images(ctx context.Context, h *host.Host, socket string, images []string, p
 			present, _ := runtime.HasImage(ctx, image)
 			return present && policy != corev1.PullAlways
 		})
+		if info.SandboxImage == "" {
+			info.SandboxImage = runtime.ConfiguredSandboxImage(ctx, h)
+		}
 		result := sandboxMismatch(info, images)
 		result.add(pullAll(h, missing, serial, func(image string) error { return pull(ctx, h, runtime, image) }))
 		return result
@@ -108,22 +116,35 @@ func pull(ctx context.Context, h *host.Host, runtime *cri.Runtime, image string)
 			return last
 		}
 		last = runtime.Pull(ctx, h, image)
-		if attempts++; last == nil || attempts == pullAttempts || !passingPullError.MatchString(last.Error()) {
+		if attempts++; last == nil || attempts == pullAttempts || ctx.Err() != nil || lasts(last) {
 			return wait.Fatal(last)
 		}
-		h.Log.Warnf("%v; trying again", last)
+		h.Log.Warnf("%v; trying again (attempt %d of %d)", last, attempts+1, pullAttempts)
 		next = time.Now().Add(time.Duration(attempts) * pullPause)
 		return last
 	})
 }
 
+func lasts(err error) bool {
+	return slices.ContainsFunc(lastingPullErrors, func(words *regexp.Regexp) bool { return words.MatchString(err.Error()) })
+}
+
 func pullAdvice(image string, err error) string {
 	repository, _, isDNS := strings.Cut(image, "/coredns:")
+	registry, _, _ := strings.Cut(image, "/")
 	switch {
+	case untrustedRegistry.MatchString(err.Error()):
+		return "the runtime does not trust the registry or its mirror; give it the right CA (for containerd, in /etc/containerd/certs.d/" + registry + "), and check the clock"
+	case fullDisk.MatchString(err.Error()):
+		return "free some space on the runtime's disk"
 	case unreachableRegistry.MatchString(err.Error()):
 		return "give the runtime a way to the registry (it has its own proxy settings), set imageRepository to a mirror, or import the image"
+	case refusedPull.MatchString(err.Error()):
+		return "give the runtime credentials for " + registry + ", and check imageRepository"
+	case !lasts(err):
+		return "check the registry and the network between, then run this again; what has been pulled is kept"
 	case isDNS && !strings.HasPrefix(image, api.DefaultImageRepository+"/") && !strings.HasSuffix(repository, "/coredns"):
 		return "if this mirror keeps CoreDNS in a sub-path, as the official registry does, set dns.imageRepository: " + repository + "/coredns"
 	}
-	return "check imageRepository and kubernetesVersion, and the runtime's credentials for the registry"
+	return "the registry does not have this image; check imageRepository and kubernetesVersion, or push it there"
 }

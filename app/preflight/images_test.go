@@ -64,7 +64,7 @@ func (f *fakeRuntime) PullImage(_ context.Context, request *runtimeapi.PullImage
 	image := request.GetImage().GetImage()
 	switch f.pulls[image]++; {
 	case strings.HasPrefix(image, "dead/"):
-		return nil, errors.New("dial tcp: connection refused")
+		return nil, errors.New("dial tcp: lookup dead: no such host")
 	case strings.HasSuffix(image, "absent"):
 		return nil, errors.New("not found")
 	case strings.HasSuffix(image, "flaky") && f.pulls[image] == 1:
@@ -96,15 +96,37 @@ func TestPulls(t *testing.T) {
 	}
 }
 
+func TestWhichPullsAreTriedAgain(t *testing.T) {
+	for said, want := range map[string]struct {
+		lasts  bool
+		advice string
+	}{
+		"failed to copy: unexpected EOF":                                       {false, "what has been pulled is kept"},
+		"stream error: stream ID 3; INTERNAL_ERROR":                            {false, "what has been pulled is kept"},
+		"dial tcp 192.0.2.1:443: connect: connection refused":                  {false, "a way to the registry"},
+		"tls: failed to verify certificate: x509: signed by unknown authority": {true, "certs.d/r.example)"},
+		"code = NotFound desc = r.example/etcd:1: not found":                   {true, "does not have this image"},
+		"reading manifest 1 in r.example/etcd: manifest unknown":               {true, "does not have this image"},
+		"401 Unauthorized": {true, "credentials for r.example"},
+		"write /var/lib/containerd/x: no space left on device": {true, "free some space"},
+	} {
+		err := errors.New(said)
+		if advice := pullAdvice("r.example/etcd:1", err); lasts(err) != want.lasts || !strings.Contains(advice, want.advice) {
+			t.Errorf("%s: lasts: %t, advice: %s", said, lasts(err), advice)
+		}
+	}
+}
+
 func TestRuntimeChecks(t *testing.T) {
-	h := newHost(t, map[string]string{"/bin/systemctl": printing("--config=/var/lib/kubelet/config.yaml")})
+	h := newHost(t, map[string]string{"/bin/systemctl": printing(unit)})
 	serveRuntime(t, h)
 	m := &machine{Node: newNode(t, "1.35.0")}
-	m.Registration.CRISocket = fakeSocket
+	m.Registration.CRISocket, m.settings = fakeSocket, plannedSettings(t, h, m.Node)
 	expect(t, "CRI", m.checkRuntime(t.Context(), h), "")
 	expect(t, "version", m.checkRuntimeVersion(t.Context(), h), "warning: containerd 1.7.0 cannot tell")
 	expect(t, "same driver", m.checkCgroupDriver(t.Context(), h), "")
 	m.Kubelet = api.Document(`{"cgroupDriver":"cgroupfs"}`)
+	m.settings = plannedSettings(t, h, m.Node)
 	expect(t, "other driver", m.checkCgroupDriver(t.Context(), h), "error: the kubelet's cgroup driver is cgroupfs")
 
 	info, _ := m.runtimeInfo(t.Context(), h)

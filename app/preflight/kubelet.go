@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
-	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
 	"slipway/api/release"
 	"slipway/app/host"
-	"slipway/app/kubelet"
 )
 
 type kubeletVersion = *version.Version
@@ -64,38 +61,9 @@ func checkKubeletService(ctx context.Context, h *host.Host) Result {
 	return Result{}
 }
 
-// kubeletConfig is the document as given. One that does not decode was reported when it was loaded.
-func (m *machine) kubeletConfig() *kubeletconfig.KubeletConfiguration {
-	config, err := m.Kubelet.AsKubelet()
-	if err != nil {
-		return &kubeletconfig.KubeletConfiguration{}
-	}
-	return config
-}
-
-// kubeletSwitch resolves a setting as the kubelet does: the flag, then the field, then the default.
-func (m *machine) kubeletSwitch(flag string, field *bool, byDefault bool) bool {
-	if value, err := strconv.ParseBool(m.Registration.KubeletExtraArgs.Get(flag)); err == nil {
-		return value
-	}
-	if field != nil {
-		return *field
-	}
-	return byDefault
-}
-
-// unlessOverridden turns errors about a kubelet setting into warnings where the kubelet may get
-// that setting from somewhere else: a patch, its unit, or a config file that is not ours.
-func (m *machine) unlessOverridden(ctx context.Context, h *host.Host, flag string, result Result) Result {
-	unit, _ := h.Output(ctx, "systemctl", "cat", string(release.Kubelet))
-	for _, path := range []string{"/etc/default/kubelet", "/etc/sysconfig/kubelet"} {
-		extra, _ := h.ReadFile(path)
-		unit += string(extra)
-	}
-	ours := strings.Count(unit, "--config="+kubelet.ConfigFile)
-	args := m.Registration.KubeletExtraArgs
-	if ours == 0 || strings.Count(unit, "--config") > ours || strings.Contains(unit, "--"+flag) ||
-		m.Patches.Directory != "" || args.Has("config") || args.Has("config-dir") {
+// aboutKubeletSetting turns errors into warnings where another tool may yet change the kubelet's settings.
+func (m *machine) aboutKubeletSetting(result Result) Result {
+	if !m.settings.Managed {
 		return result.asWarnings()
 	}
 	return result

@@ -4,19 +4,22 @@ import (
 	"context"
 	"os"
 	"runtime"
+	"slices"
 
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/cri"
 	"slipway/app/host"
+	"slipway/app/kubelet"
 	"slipway/app/lazy"
 )
 
 // machine is the subject of one set of checks. What is slow to learn is learnt once.
 type machine struct {
 	*api.Node
-	runtime lazy.Value[cri.Info]
-	kubelet lazy.Value[kubeletVersion]
+	settings kubelet.Settings
+	runtime  lazy.Value[cri.Info]
+	kubelet  lazy.Value[kubeletVersion]
 }
 
 // Root checks that the command runs as root.
@@ -29,9 +32,9 @@ func Root() Check {
 	}}
 }
 
-// Machine returns the checks of a machine that is about to become this node.
-func Machine(node *api.Node) []Check {
-	m := &machine{Node: node}
+// Machine returns the checks of a machine that is about to become this node, with a kubelet that has these settings.
+func Machine(node *api.Node, settings kubelet.Settings) []Check {
+	m := &machine{Node: node, settings: settings}
 	checks := []Check{
 		{"KubernetesVersion", m.checkRelease},
 		{"CRI", m.checkRuntime},
@@ -65,16 +68,19 @@ func Machine(node *api.Node) []Check {
 	return checks
 }
 
-// Upgrade returns the checks of a node that is about to move to node.Release.
-// The installed kubelet is not judged: it is replaced afterwards.
-func Upgrade(node *api.Node) []Check {
-	m := &machine{Node: node}
-	return []Check{
-		{"CRI", m.checkRuntime},
+// Upgrade returns the checks of a node that is about to move to node.Release. They judge
+// the kubelet of that version with these settings, since the installed one is replaced afterwards.
+func Upgrade(node *api.Node, settings kubelet.Settings) []Check {
+	m := &machine{Node: node, settings: settings}
+	checks := []Check{
 		{"ContainerRuntimeVersion", m.checkRuntimeVersion},
 		{"SystemVerification", func(_ context.Context, h *host.Host) Result { return m.verifySystem(h, node.Release) }},
-		{"DiskSpace", m.checkDisk},
 	}
+	// A worker's upgrade only writes the kubelet's files.
+	if !node.ControlPlane {
+		return checks
+	}
+	return slices.Concat([]Check{{"CRI", m.checkRuntime}}, checks, []Check{{"DiskSpace", m.checkDisk}})
 }
 
 func (m *machine) checkRelease(context.Context, *host.Host) Result {

@@ -49,7 +49,7 @@ func (m *machine) checkDisk(_ context.Context, h *host.Host) Result {
 	if space, err := h.Space(dir); err == nil && space.Total > 0 {
 		if space.Free < mebibyte {
 			result.add(Failf("no space is left for the kubelet in %s; free some", dir))
-		} else if space.Free < space.Total/100*evictionPercent && m.kubeletConfig().EvictionHard == nil {
+		} else if space.Free < space.Total/100*evictionPercent && m.settings.Config.EvictionHard == nil {
 			result.add(Warnf("less than %d%% of the disk of %s is free, so the kubelet will evict pods; free some space", evictionPercent, dir))
 		}
 	}
@@ -82,11 +82,10 @@ func ActiveSwap(h *host.Host) []string {
 // SwapAdvice says what to do about swap that the kubelet refuses.
 const SwapAdvice = "run swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration"
 
-func (m *machine) checkSwap(ctx context.Context, h *host.Host) Result {
+func (m *machine) checkSwap(_ context.Context, h *host.Host) Result {
 	devices := ActiveSwap(h)
-	if devices == nil || !m.kubeletSwitch("fail-swap-on", m.kubeletConfig().FailSwapOn, true) {
+	if devices == nil || !m.settings.RefusesSwap() {
 		return Result{}
 	}
-	return m.unlessOverridden(ctx, h, "fail-swap-on",
-		Failf("swap is on (%s), and the kubelet will not start with it; %s", strings.Join(devices, ", "), SwapAdvice))
+	return m.aboutKubeletSetting(Failf("swap is on (%s), and the kubelet will not start with it; %s", strings.Join(devices, ", "), SwapAdvice))
 }

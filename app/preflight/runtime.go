@@ -1,7 +1,6 @@
 package preflight
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -59,14 +58,13 @@ func (m *machine) checkCgroupDriver(ctx context.Context, h *host.Host) Result {
 	if err != nil {
 		return Result{}
 	}
-	driver := cmp.Or(m.Registration.KubeletExtraArgs.Get("cgroup-driver"), m.kubeletConfig().CgroupDriver, cri.Systemd)
-	problem, fix := CgroupDriverMismatch(info, driver)
+	problem, fix := CgroupDriverMismatch(info, m.settings.CgroupDriver())
 	switch {
 	case problem == "":
 		return Result{}
 	case info.CgroupDriver == cri.Systemd:
 		// runc then refuses every pod. The other way round, pods start and may be restarted later.
-		return m.unlessOverridden(ctx, h, "cgroup-driver", Failf("%s; %s", problem, fix))
+		return m.aboutKubeletSetting(Failf("%s; %s", problem, fix))
 	}
 	return Warnf("%s; %s", problem, fix)
 }

@@ -4,8 +4,12 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
+	"slices"
 	"strings"
 
 	system "k8s.io/system-validators/validators"
@@ -34,13 +38,20 @@ func (m *machine) checkSystem(ctx context.Context, h *host.Host) Result {
 func (m *machine) verifySystem(h *host.Host, kubelet release.Release) Result {
 	var seen transcript
 	var result Result
+	spec := system.DefaultSysSpec
+	// The library finds the freezer of cgroup v2 by making a group, which a dry run without root cannot.
+	unprivileged := os.Geteuid() != 0
+	if unprivileged {
+		spec.CgroupsV2 = slices.DeleteFunc(slices.Clone(spec.CgroupsV2), func(controller string) bool { return controller == "freezer" })
+	}
 	for _, validator := range []system.Validator{
 		&system.OSValidator{Reporter: &seen}, &system.KernelValidator{Reporter: &seen}, &system.CgroupsValidator{Reporter: &seen},
 	} {
-		warnings, errs := validator.Validate(system.DefaultSysSpec)
+		warnings, errs := validator.Validate(spec)
 		for _, warning := range warnings {
 			// The library cannot see failCgroupV1, so cgroup v1 is judged below.
-			if !strings.HasPrefix(warning.Error(), "cgroups v1 support") {
+			aboutV1, denied := strings.HasPrefix(warning.Error(), "cgroups v1 support"), unprivileged && errors.Is(warning, fs.ErrPermission)
+			if !aboutV1 && !denied {
 				result.add(Warnf("%v", warning))
 			}
 		}
@@ -59,15 +70,20 @@ func (m *machine) verifySystem(h *host.Host, kubelet release.Release) Result {
 	return result
 }
 
+const (
+	moveToCgroupV2 = "boot with systemd.unified_cgroup_hierarchy=1"
+	cgroupV1Advice = "either move to cgroup v2 (" + moveToCgroupV2 + "), or set failCgroupV1: false in the KubeletConfiguration " +
+		"(in a cluster that exists, with `slipway reconfigure` or in the ConfigMap kube-system/kubelet-config)"
+)
+
 func (m *machine) judgeCgroupVersion(h *host.Host, kubelet release.Release) Result {
-	const advice = "boot with systemd.unified_cgroup_hierarchy=1"
 	switch {
 	case !h.Exists("/sys/fs/cgroup/memory/memory.limit_in_bytes"):
 		return Result{}
-	case m.kubeletSwitch("fail-cgroupv1", m.kubeletConfig().FailCgroupV1, kubelet.KubeletRefusesCgroupV1):
-		return Failf("this machine uses cgroup v1, on which the kubelet will not start; %s, or set failCgroupV1: false in the KubeletConfiguration", advice)
+	case m.settings.RefusesCgroupV1(kubelet):
+		return m.aboutKubeletSetting(Failf("this machine uses cgroup v1, on which the kubelet will not start; %s", cgroupV1Advice))
 	}
-	return Warnf("this machine uses cgroup v1, which Kubernetes is giving up; to move to v2, %s", advice)
+	return Warnf("this machine uses cgroup v1, which Kubernetes is giving up; to move to v2, %s", moveToCgroupV2)
 }
 
 // checkModules only warns, because the kube-proxy add-on may be skipped or replaced.

@@ -82,7 +82,7 @@ func (r Rollout) Apply(ctx context.Context, h *host.Host) error {
 	}
 	turn := &etcdTurn{}
 	// A member that is not running adds nothing to the quorum, so its restart takes nothing away.
-	if slices.Contains(affected, release.Etcd) && Running(ctx, h, r.Node, release.Etcd) != nil {
+	if slices.Contains(affected, release.Etcd) && !Stopped(ctx, h, r.Node, release.Etcd) {
 		if turn, err = awaitTurn(ctx, h, r.Node); err != nil {
 			return err
 		}

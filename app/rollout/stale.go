@@ -55,16 +55,22 @@ func lastChange(h *host.Host, component release.Component, only []string) time.T
 	return last
 }
 
-// Running returns a component's running container, or nil. A runtime that does not answer has none.
-func Running(ctx context.Context, h *host.Host, node *api.Node, component release.Component) *cri.Container {
+// Running returns a component's running container, or nil if it has none. After an error, that is unknown.
+func Running(ctx context.Context, h *host.Host, node *api.Node, component release.Component) (*cri.Container, error) {
 	runtime, err := cri.Dial(h, node.Registration.CRISocket)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer runtime.Close()
-	containers, _ := runtime.Containers(ctx, component)
+	containers, err := runtime.Containers(ctx, component)
 	if index := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Running }); index >= 0 {
-		return &containers[index]
+		return &containers[index], nil
 	}
-	return nil
+	return nil, err
+}
+
+// Stopped reports whether the runtime says that a component does not run. One that does not answer does not say so.
+func Stopped(ctx context.Context, h *host.Host, node *api.Node, component release.Component) bool {
+	running, err := Running(ctx, h, node, component)
+	return err == nil && running == nil
 }

@@ -2,6 +2,7 @@ package upgrade
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,10 +16,20 @@ import (
 	"slipway/app/host"
 )
 
-// selfMade reports whether the control plane makes an object by itself, and does without it when it is older.
-func selfMade(resource, name string) bool {
-	return resource == "ipaddresses" || resource == "leasecandidates" || resource == "servicecidrs" && name == "kubernetes"
+// selfMade holds, by resource, the names of the objects that the control plane makes by itself,
+// and does without when it is older. nil stands for all names.
+var selfMade = map[string]*regexp.Regexp{
+	"ipaddresses.networking.k8s.io":           nil,
+	"leasecandidates.coordination.k8s.io":     nil,
+	"servicecidrs.networking.k8s.io":          regexp.MustCompile(`^kubernetes$`),
+	"clustertrustbundles.certificates.k8s.io": regexp.MustCompile(`^kubernetes\.io:kube-apiserver-serving:`),
 }
+
+const (
+	// listedObjects is far more than the control plane makes of a resource that users can have objects of too.
+	listedObjects = 100
+	namedObjects  = 3
+)
 
 // Resources lists the built-in resources that the API stores, as "name.group".
 func Resources(ctx context.Context, h *host.Host, client *cluster.Client) ([]string, error) {
@@ -44,18 +55,19 @@ func NewData(ctx context.Context, h *host.Host, client *cluster.Client, known []
 	}
 	var objects []string
 	for _, resource := range served {
-		if slices.Contains(known, resource.GroupResource().String()) {
+		name := resource.GroupResource().String()
+		own, hasOwn := selfMade[name]
+		if slices.Contains(known, name) || hasOwn && own == nil {
 			continue
 		}
 		err := client.Call(ctx, h, "the list of "+resource.Resource, func(ctx context.Context) error {
-			page, err := lister.Resource(resource).List(ctx, metav1.ListOptions{Limit: 3})
+			page, err := lister.Resource(resource).List(ctx, metav1.ListOptions{Limit: listedObjects})
 			if err != nil {
 				return err
 			}
-			for _, item := range page.Items {
-				if !selfMade(resource.Resource, item.Name) {
-					objects = append(objects, resource.GroupResource().String()+"/"+item.Name)
-				}
+			theirs := slices.DeleteFunc(page.Items, func(item metav1.PartialObjectMetadata) bool { return hasOwn && own.MatchString(item.Name) })
+			for _, item := range theirs[:min(len(theirs), namedObjects)] {
+				objects = append(objects, name+"/"+item.Name)
 			}
 			return nil
 		})

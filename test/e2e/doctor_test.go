@@ -48,7 +48,7 @@ func doctorProblems(t *testing.T, host *labtest.Host) []string {
 // awaitDoctor waits until doctor finds a problem for each pattern, or no problem if there is no pattern.
 func awaitDoctor(t *testing.T, host *labtest.Host, patterns ...string) {
 	t.Helper()
-	labtest.Eventually(t, time.Minute, fmt.Sprintf("doctor on %s to find %q", host.Name(), patterns), func() error {
+	labtest.Eventually(t, host.Allow(time.Minute), fmt.Sprintf("doctor on %s to find %q", host.Name(), patterns), func() error {
 		problems := doctorProblems(t, host)
 		unfound := func(pattern string) bool {
 			return !slices.ContainsFunc(problems, regexp.MustCompile(pattern).MatchString)
@@ -64,11 +64,12 @@ func awaitDoctor(t *testing.T, host *labtest.Host, patterns ...string) {
 // The control plane is kubeadm's, and the worker slipway's.
 func TestDoctor(t *testing.T) {
 	l := labtest.New(t)
-	controlPlane, worker := l.Node(1), l.Boot(2)
+	// containerd 2 tells the kubelet its cgroup driver, so that the two cannot differ.
+	controlPlane, worker := l.Node(1), l.Boot(2, lab.WithContainerd(lab.Containerd17))
 	worker.InstallProduct()
 	awaitDoctor(t, worker, "setup: .*not a node")
 
-	printed := controlPlane.Must("kubeadm", "init", "--kubernetes-version", lab.NewestVersion())
+	printed := controlPlane.Init("kubeadm").Printed
 	worker.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--bogus\n")
 	worker.Run(worker.JoinCommand("slipway", printed)...)
 	awaitDoctor(t, worker, "setup: .*join", "kubeconfigs: .*not got its certificate", "kubelet: .*unknown flag: --bogus")

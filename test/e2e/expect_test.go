@@ -21,6 +21,9 @@ func kubeadmDocument(kind, body string) string {
 	return "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: " + kind + "\n" + body + "\n"
 }
 
+// allowCgroupV1 is the document with which kubelets from 1.35 start on cgroup v1.
+const allowCgroupV1 = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nfailCgroupV1: false\n"
+
 // matchText is wantText for a condition that is still awaited.
 func matchText(text, pattern string) error {
 	if !regexp.MustCompile(pattern).MatchString(text) {
@@ -113,7 +116,7 @@ func wantUntouched(t *testing.T, host *labtest.Host, act func()) {
 // awaitPrinted returns soon after a running command has printed the text.
 func awaitPrinted(t *testing.T, process *labtest.Process, text string) {
 	t.Helper()
-	for !strings.Contains(process.Stdout(), text) {
+	for !strings.Contains(process.Stdout()+process.Stderr(), text) {
 		select {
 		case <-process.Done():
 			t.Fatalf("ended before it could be stopped at %q: %s", text, process.Wait())

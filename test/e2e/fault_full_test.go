@@ -33,6 +33,9 @@ const (
 	absentEtcdImage = "etcd: {local: {imageRepository: '127.0.0.1:5000', imageTag: 3.6.99-0}}"
 )
 
+// silentRuntime does not tell the kubelet its cgroup driver.
+var silentRuntime = []lab.Option{lab.WithContainerd(lab.Containerd17)}
+
 var initFaults = []fault{
 	kubeletFlagFault, etcdFlagFault, apiServerFlagFault,
 	{
@@ -71,7 +74,7 @@ var initFaults = []fault{
 	},
 	{
 		name:   "missing sandbox image",
-		induce: `sed -i 's|sandbox_image = .*|sandbox_image = "127.0.0.1:5000/pause:0.1"|' /etc/containerd/config.toml && systemctl restart containerd`,
+		induce: `sed -i 's|registry.k8s.io/pause:[0-9.]*|127.0.0.1:5000/pause:0.1|' /etc/containerd/config.toml && systemctl restart containerd`,
 		want:   []string{"cannot start", `\| .*pause:0.1`, "fix: .*sandbox image"},
 	},
 	{
@@ -99,11 +102,11 @@ var initFaults = []fault{
 		want: []string{"etcd exits", `\| .*no space left on device`, "fix: free some space"},
 	},
 	{
-		name: "cgroup driver mismatch in preflight", kubelet: "cgroupDriver: cgroupfs",
+		name: "cgroup driver mismatch in preflight", kubelet: "cgroupDriver: cgroupfs", host: silentRuntime,
 		want: []string{"ERROR CgroupDriver.*cgroupDriver: systemd"},
 	},
 	{
-		name: "cgroup driver mismatch", kubelet: "cgroupDriver: cgroupfs", flags: ignoring("CgroupDriver"),
+		name: "cgroup driver mismatch", kubelet: "cgroupDriver: cgroupfs", flags: ignoring("CgroupDriver"), host: silentRuntime,
 		want: []string{"cannot start", `\| .*expected cgroupsPath`, "fix: use one cgroup driver"},
 	},
 	{
@@ -136,7 +139,7 @@ func TestInitFaults(t *testing.T) {
 	l := labtest.New(t)
 	l.Boot(9)
 	for _, f := range initFaults {
-		host := l.Node(1)
+		host := l.Node(1, f.host...)
 		t.Run(f.name, func(t *testing.T) { f.run(t, host.For(t)) })
 		host.Destroy()
 	}

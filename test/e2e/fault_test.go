@@ -20,6 +20,7 @@ type fault struct {
 	initial, cluster, kubelet string
 	induce                    string
 	flags                     []string
+	host                      []lab.Option
 	// want holds patterns for the cause, the evidence and the fix.
 	want []string
 }

@@ -21,7 +21,7 @@ const identityCloudTaint = "node.cloudprovider.kubernetes.io/uninitialized"
 func TestExternalCloudProvider(t *testing.T) {
 	const waiting = "waiting for a cloud controller manager"
 	l := labtest.New(t)
-	old := lab.WithVersion("1.33.4")
+	old := lab.WithVersion("1.33.4", "1.34.3")
 	first, approved, issued := l.Node(1, old), l.Node(2, old), l.Node(3, old)
 	// A kubelet learns of new addresses when it next reports its status, by default up to five minutes later.
 	first.WriteFile("/root/cluster.yaml", identityConfig+"nodeStatusUpdateFrequency: 2s\nnodeStatusReportFrequency: 2s\n")

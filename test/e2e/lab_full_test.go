@@ -17,7 +17,7 @@ func TestLabRunsEveryKubeadm(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			host := labtest.New(t).Boot(1, lab.WithVersion(version))
 			host.InstallPodNetwork()
-			host.Must("kubeadm", "init", "--kubernetes-version", version, "--pod-network-cidr", lab.PodSubnet)
+			host.Init("kubeadm")
 			host.AwaitDNS("10.96.0.10")
 
 			served, err := host.Client().ServerVersion()
@@ -33,10 +33,7 @@ func TestLabRunsAnIPv6ClusterThroughAPowerCut(t *testing.T) {
 	controlPlane, worker := l.Boot(1, lab.IPv6Only()), l.Boot(2, lab.IPv6Only())
 	controlPlane.InstallPodNetwork()
 	worker.InstallPodNetwork()
-	printed := controlPlane.Must("kubeadm", "init", "--kubernetes-version", lab.NewestVersion(),
-		"--control-plane-endpoint", l.LoadBalancer(controlPlane),
-		"--pod-network-cidr", lab.PodSubnetIPv6, "--service-cidr", "fd00:10:96::/112")
-	worker.Must(worker.JoinCommand("kubeadm", printed)...)
+	controlPlane.Init("kubeadm", "--control-plane-endpoint", l.LoadBalancer(controlPlane), "--service-cidr", "fd00:10:96::/112").JoinWorker("kubeadm", worker)
 	controlPlane.AwaitReady("node1", "node2")
 	worker.AwaitDNS("fd00:10:96::a")
 

@@ -26,8 +26,7 @@ func TestLabRunsKubeadmAndLeavesTheMachineAlone(t *testing.T) {
 	controlPlane.InstallPodNetwork()
 	worker.InstallPodNetwork()
 
-	printed := controlPlane.Must("kubeadm", "init", "--kubernetes-version", lab.NewestVersion(), "--pod-network-cidr", lab.PodSubnet)
-	worker.Must(worker.JoinCommand("kubeadm", printed)...)
+	controlPlane.Init("kubeadm").JoinWorker("kubeadm", worker)
 	controlPlane.AwaitReady("node1", "node2")
 
 	if answer := worker.AwaitDNS("10.96.0.10"); answer.String() != "10.96.0.1" {
@@ -70,7 +69,7 @@ func machineSettings(t *testing.T) map[string]string {
 }
 
 func TestLabCommands(t *testing.T) {
-	host := labtest.New(t).Boot(3, lab.WithVersion("1.33.4"))
+	host := labtest.New(t).Boot(3, lab.WithVersion("1.33.4", "1.31.4"))
 
 	result := host.RunInput("in", "sh", "-c", "cat; hostname >&2; exit 7")
 	if result.Stdout != "in" || result.Stderr != "node3\n" || result.Code != 7 || result.Duration <= 0 {

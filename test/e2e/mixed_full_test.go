@@ -12,7 +12,7 @@ import (
 func TestMixedClusterMadeBySlipwayOnIPv6Only(t *testing.T) {
 	mixedCluster{
 		maker: "slipway", guest: "kubeadm", deaths: 3,
-		hosts:     []lab.Option{lab.WithVersion("1.32.3"), lab.IPv6Only()},
+		hosts:     []lab.Option{lab.IPv6Only()},
 		initFlags: []string{"--service-cidr", "fd00:10:96::/112"},
 		whole: func(worker *labtest.Host) {
 			if answer := worker.AwaitDNS("fd00:10:96::a"); answer.String() != "fd00:10:96::1" {

@@ -9,12 +9,11 @@ import (
 	"strings"
 	"testing"
 
-	"slipway/test/lab"
 	"slipway/test/labtest"
 )
 
-// kubeadmCommand is what some version's help shows of one command.
-type kubeadmCommand struct {
+// commandLine is what some version's help shows of one command.
+type commandLine struct {
 	// flags says whether each takes a value, and shorthands names the flag of each.
 	flags      map[string]bool
 	shorthands map[string]string
@@ -24,7 +23,7 @@ var completionEntry = regexp.MustCompile(`^\s*(last_command=|flags\+=\(|aliashas
 
 // readKubeadmCommands adds to commands and aliases from the completion script, which is generated
 // from the same tree as the help and shows all of it in one run.
-func readKubeadmCommands(script string, commands map[string]kubeadmCommand, aliases map[string]string) {
+func readKubeadmCommands(script string, commands map[string]commandLine, aliases map[string]string) {
 	var path, flag string
 	for line := range strings.Lines(script) {
 		switch entry := completionEntry.FindStringSubmatch(line); {
@@ -32,7 +31,7 @@ func readKubeadmCommands(script string, commands map[string]kubeadmCommand, alia
 		case entry[1] == "last_command=":
 			path = strings.ReplaceAll(strings.TrimPrefix(entry[2], "kubeadm"), "_", " ")
 			if _, known := commands[path]; !known {
-				commands[path] = kubeadmCommand{map[string]bool{}, map[string]string{}}
+				commands[path] = commandLine{map[string]bool{}, map[string]string{}}
 			}
 		case entry[1] == "aliashash[":
 			aliases[path+" "+entry[2]] = path + " " + entry[3]
@@ -46,9 +45,9 @@ func readKubeadmCommands(script string, commands map[string]kubeadmCommand, alia
 }
 
 func TestParityOfCommands(t *testing.T) {
-	host := labtest.New(t).Node(1)
-	commands, aliases := map[string]kubeadmCommand{}, map[string]string{}
-	for _, version := range lab.Versions() {
+	host := labtest.New(t).Node(1, withTestedVersions())
+	commands, aliases := map[string]commandLine{}, map[string]string{}
+	for _, version := range testedVersions {
 		host.SetVersion(version)
 		// The script names the shorthand of a flag with a value only in two_word_flags.
 		script := regexp.MustCompile(`two_word_(flags\+=\("-\w")`).ReplaceAllString(host.Must("kubeadm", "completion", "bash").Stdout, "$1")
@@ -57,6 +56,12 @@ func TestParityOfCommands(t *testing.T) {
 	if commands[" reset"].shorthands["-f"] != "--force" || commands[" version"].shorthands["-o"] != "--output" || aliases[" certificates"] != " certs" {
 		t.Fatalf("the completion script was misread: %v", commands)
 	}
+	wantCommands(t, host, commands, aliases)
+}
+
+// wantCommands requires that slipway has each command, with its flags, and each alias.
+func wantCommands(t *testing.T, host *labtest.Host, commands map[string]commandLine, aliases map[string]string) {
+	t.Helper()
 	// An unknown flag is refused before help is shown, and an unknown command shows its parent's help.
 	help := func(typed, path string, flags ...string) string {
 		result := host.Run(slices.Concat([]string{"slipway"}, strings.Fields(typed), flags, []string{"--help"})...)

@@ -31,7 +31,7 @@ func TestParityOfClusters(t *testing.T) {
 		for _, tool := range []string{"kubeadm", "slipway"} {
 			host := l.Node(1, lab.WithVersion(version))
 			installParityConfig(t, host, "live", version)
-			host.Must(tool, "init", "--config", parityConfig, "--upload-certs")
+			host.Init(tool, "--config", parityConfig, "--upload-certs")
 			files, err := meaningOfArchive(host.Shell("tar -cP /etc/kubernetes/* /var/lib/kubelet/*.{yaml,env}").Stdout)
 			if err != nil {
 				t.Fatal(err)

@@ -15,7 +15,7 @@ import (
 )
 
 func TestParityOfOutput(t *testing.T) {
-	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
+	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4", "1.34.3"))
 	host.Must("slipway", "init", "--pod-network-cidr", lab.PodSubnet, "--token", "aaaaaa.0123456789abcdef", "--token-ttl", "48h30m")
 	host.Must("slipway", "token", "create", "bbbbbb.0123456789abcdef", "--ttl", "0", "--usages", "signing,authentication", "--description", "for ever")
 	host.SetVersion("1.34.3", "kubeadm")

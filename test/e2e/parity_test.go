@@ -39,8 +39,9 @@ var parityCases = []parityCase{
 	{config: "ipv6"},
 	{config: "external", before: `kubeadm init phase certs all --config $CONFIG; kubeadm init phase kubeconfig all --config $CONFIG
 		rm /etc/kubernetes/pki/{ca,front-proxy-ca}.key`},
-	{config: "v1beta3"},
-	{config: "defaults", versions: []string{"1.31.4", "1.34.3"}},
+	// kubeadm 1.37 no longer reads it.
+	{config: "v1beta3", versions: []string{"1.31.4", "1.32.3", "1.33.4", "1.34.3", "1.35.4", "1.36.3"}},
+	{config: "defaults", versions: []string{"1.31.4", "1.34.3", "1.35.4", "1.36.3", "1.37.2"}},
 	{config: "gates-on", versions: []string{"1.32.3"}},
 	{config: "gates-off", versions: []string{"1.33.4", "1.34.3"}},
 }
@@ -61,7 +62,7 @@ const renderScript = `
 
 func TestParityOfFiles(t *testing.T) {
 	host := parityHost(labtest.New(t))
-	for _, version := range lab.Versions() {
+	for _, version := range testedVersions {
 		host.SetVersion(version)
 		for _, c := range parityCases {
 			if c.versions == nil || slices.Contains(c.versions, version) {
@@ -97,9 +98,11 @@ func TestParityOfFiles(t *testing.T) {
 		$TOOL config images list $version $image -o json >/srv/printed/images.yaml`)
 }
 
+func withTestedVersions() lab.Option { return lab.WithVersion(lab.NewestVersion(), testedVersions...) }
+
 // parityHost boots a host whose kubelet service runs nothing, so that manifests start no pod.
 func parityHost(l *labtest.Lab) *labtest.Host {
-	host := l.Node(1)
+	host := l.Node(1, withTestedVersions())
 	host.WriteFile("/etc/systemd/system/kubelet.service.d/90-idle.conf", "[Service]\nExecStart=\nExecStart=/bin/sleep infinity\n")
 	host.Shell("systemctl daemon-reload; systemctl stop kubelet")
 	return host

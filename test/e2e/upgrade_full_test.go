@@ -17,6 +17,24 @@ func installKubelet(host *labtest.Host, version string) {
 	host.Must("systemctl", "restart", "kubelet")
 }
 
+// replaceKubelet is installKubelet that waits for the new one to settle.
+func replaceKubelet(t *testing.T, controlPlane, host *labtest.Host, version string) {
+	t.Helper()
+	installKubelet(host, version)
+	awaitKubectl(t, controlPlane, "wait", "node/"+host.Name(), "--for=jsonpath={.status.nodeInfo.kubeletVersion}=v"+version)
+	if host == controlPlane {
+		awaitPodsReplaced(t, host)
+	}
+}
+
+// awaitControllers waits until the controller manager that runs now leads, and so makes the objects of its version.
+func awaitControllers(t *testing.T, host *labtest.Host) {
+	t.Helper()
+	namespace := strings.TrimSpace(host.MustInput(`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "probe-"}}`,
+		"kubectl", "create", "--filename=-", "--output=jsonpath={.metadata.name}").Stdout)
+	awaitKubectl(t, host, "--namespace", namespace, "get", "serviceaccount/default")
+}
+
 // awaitPodsReplaced waits until a kubelet runs just the pods that it wants. One of another minor
 // may give the static pods new UIDs, and replaces them some seconds after its start.
 func awaitPodsReplaced(t *testing.T, host *labtest.Host) {
@@ -29,9 +47,16 @@ func awaitPodsReplaced(t *testing.T, host *labtest.Host) {
 	})
 }
 
+// everyMinorConfig has a gate that 1.33 drops, and a flag of etcd 3.5 that 3.6 only takes without its successor, and 3.7 not at all.
+var everyMinorConfig = kubeadmDocument("ClusterConfiguration", `networking: {podSubnet: `+lab.PodSubnet+`}
+featureGates: {EtcdLearnerMode: true}
+etcd: {local: {extraArgs: [{name: experimental-watch-progress-notify-interval, value: 7s}]}}`) + allowCgroupV1
+
 func TestUpgradeThroughEveryMinor(t *testing.T) {
-	host := labtest.New(t).Node(1, lab.WithVersion("1.31.4"))
-	host.Init("slipway", "--feature-gates", "EtcdLearnerMode=true")
+	versions := lab.Versions()
+	host := labtest.New(t).StockNode(1, lab.WithVersion(versions[0], versions...))
+	host.WriteFile("/root/cluster.yaml", everyMinorConfig)
+	host.Init("slipway", "--config", "/root/cluster.yaml")
 	host.Shell(`kubectl create namespace shop
 		kubectl -n shop create secret generic key --from-literal=value=kept
 		kubectl -n shop create deployment web --image=lab.test/busybox:1 --replicas=0
@@ -53,13 +78,29 @@ func TestUpgradeThroughEveryMinor(t *testing.T) {
 		t.Error("an etcd that never started was not rolled back")
 	}
 
-	for _, version := range []string{"1.32.3", "1.33.4", "1.34.3"} {
-		t.Logf("%s took %.1f s", version, host.Must("slipway", "upgrade", "apply", version, "-y").Duration.Seconds())
+	writer := host.StartWriter()
+	for i, version := range versions[1:] {
+		apply := []string{"slipway", "upgrade", "apply", version, "-y"}
+		if version == "1.37.2" {
+			wantUntouched(t, host, func() {
+				wantRefusal(t, host.Run(apply...), "etcd 3.7.0 has no --experimental-watch", "use watch-progress")
+			})
+			host.Shell(`kubectl -n kube-system get configmap kubeadm-config -o yaml | sed 's/experimental-watch/watch/' | kubectl replace -f -`)
+		}
+		t.Logf("%s took %.1f s", version, host.Must(apply...).Duration.Seconds())
 		wantUpgraded(t, host, "v"+version)
-		installKubelet(host, version)
-		host.Must("kubectl", "wait", "--timeout=90s", "node/node1", "--for=jsonpath={.status.nodeInfo.kubeletVersion}=v"+version)
-		awaitPodsReplaced(t, host)
+		wantText(t, "etcd's manifest", host.ReadFile(etcdManifest), "watch-progress-notify-interval=7s")
+		awaitControllers(t, host)
+		writer.AwaitWrites(5)
+		host.Must("slipway", "upgrade", "rollback", "-y")
+		wantUpgraded(t, host, "v"+versions[i])
+		writer.AwaitWrites(5)
+		host.Must(apply...)
+		wantUpgraded(t, host, "v"+version)
+		replaceKubelet(t, host, host, version)
 	}
+	writer.Verify(host)
+	wantSuccess(t, host.Run("slipway", "etcd", "member", "list"), ` 3\.7\.`)
 	after := objects()
 	if lost := slices.DeleteFunc(before, func(uid string) bool { return slices.Contains(after, uid) }); len(lost) > 0 {
 		t.Errorf("lost the objects %q", lost)
@@ -73,7 +114,7 @@ func TestUpgradeThroughEveryMinor(t *testing.T) {
 
 func TestUpgradeOfThreeControlPlaneNodes(t *testing.T) {
 	l := labtest.New(t)
-	old := lab.WithVersion("1.33.4")
+	old := lab.WithVersion("1.33.4", "1.34.3")
 	nodes, worker := []*labtest.Host{l.Node(1, old), l.Node(2, old), l.Node(3, old)}, l.Node(4, old)
 	cluster := l.InitHA("slipway", nodes)
 	cluster.JoinWorker("slipway", worker)
@@ -116,6 +157,14 @@ func TestUpgradeOfThreeControlPlaneNodes(t *testing.T) {
 	if waited == 0 {
 		t.Error("no renewal waited for its turn")
 	}
+	// The lock is a format of our own, which nodes with different releases of slipway share.
+	for _, release := range releases(t) {
+		installRelease(t, nodes[0], release)
+		holder := nodes[0].Start(released, "certs", "renew", "all", "--restart")
+		awaitPrinted(t, holder, "Restarted the kubelet")
+		wantSuccess(t, nodes[1].Run("slipway", "certs", "renew", "all", "--restart"), "Waiting while.*node1")
+		wantSuccess(t, holder.Wait())
+	}
 	writer.AwaitWrites(5)
 	writer.Verify(nodes[0])
 	awaitEtcdVoters(t, nodes[0], "node1", "node2", "node3")
@@ -123,7 +172,7 @@ func TestUpgradeOfThreeControlPlaneNodes(t *testing.T) {
 
 // The external etcd is a static pod on the control-plane node, as when kubeadm's phases have made it.
 func TestUpgradeBesideAnExternalEtcd(t *testing.T) {
-	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
+	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4", "1.34.3"))
 	host.Init("slipway")
 	host.AwaitReady("node1")
 	host.WriteFile("/root/cluster.yaml", kubeadmDocument("ClusterConfiguration", `kubernetesVersion: v1.33.4
@@ -158,7 +207,7 @@ etcd:
 // Etcd is away when the snapshot is due, and then dies in the middle of it. The question marks the end of preflight.
 func TestUpgradeSitsOutAnAbsentEtcd(t *testing.T) {
 	l := labtest.New(t)
-	host := l.Node(1, lab.WithVersion("1.33.4"))
+	host := l.Node(1, lab.WithVersion("1.33.4", "1.34.3"))
 	host.Init("slipway")
 	host.AwaitReady("node1")
 	backupFill(t, l, host, 100)
@@ -174,7 +223,7 @@ func TestUpgradeSitsOutAnAbsentEtcd(t *testing.T) {
 }
 
 func TestDoctorWarnsOfAKubeletAheadOfItsCluster(t *testing.T) {
-	host := labtest.New(t).Node(1, lab.WithVersion("1.32.3"))
+	host := labtest.New(t).Node(1, lab.WithVersion("1.32.3", "1.33.4"))
 	host.Init("slipway")
 	installKubelet(host, "1.33.4")
 	labtest.Eventually(t, time.Minute, "the warning", func() error {
@@ -183,10 +232,10 @@ func TestDoctorWarnsOfAKubeletAheadOfItsCluster(t *testing.T) {
 }
 
 func TestKubeadmUpgradesOurCluster(t *testing.T) {
-	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
+	host := labtest.New(t).Node(1, lab.WithVersion("1.36.3", "1.37.2"))
 	host.Init("slipway")
 	host.AwaitReady("node1")
-	host.SetVersion("1.34.3", "kubeadm")
-	host.Must("kubeadm", "upgrade", "apply", "v1.34.3", "-y")
-	wantUpgraded(t, host, "v1.34.3")
+	host.SetVersion("1.37.2", "kubeadm")
+	host.Must(append([]string{"kubeadm", "upgrade", "apply", "v1.37.2", "-y"}, host.PreflightFlags("kubeadm")...)...)
+	wantUpgraded(t, host, "v1.37.2")
 }

@@ -22,7 +22,7 @@ const (
 type upgradeFrom struct{ *labtest.Host }
 
 func TestUpgradeOfAKubeadmCluster(t *testing.T) {
-	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4"))
+	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4", "1.34.3"))
 	host.Init("kubeadm")
 	host.AwaitReady("node1")
 	writer := host.StartWriter()
@@ -54,7 +54,7 @@ func (u upgradeFrom) previews(t *testing.T) {
 		wantSuccess(t, u.Run("slipway", "upgrade", "diff", "1.34.3"), `(?m)^\+ +image: .*kube-scheduler:v1.34.3`)
 		dryRun := u.apply("1.34.3", "--dry-run")
 		wantSuccess(t, dryRun, "Would write "+apiServerManifest, "Would stop etcd", "Would update ConfigMap kube-system/kubeadm-config")
-		wantText(t, "the warnings", dryRun.Stderr, `etcd asks for 3.5.26`)
+		wantText(t, "the warnings", dryRun.Stderr, `etcd asks for 3.5.32`)
 		if strings.Contains(dryRun.Stderr, "erases") {
 			t.Errorf("kubeadm's own manifests were taken for edited ones: %s", dryRun)
 		}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -12,9 +13,20 @@ import (
 // absentValue stands for a path that one of the tools did not make.
 const absentValue = "absent"
 
+type difference struct{ path, kubeadm, slipway, reason string }
+
+// installedVersion allows `version` to print the kubelet's, where kubeadm is of another minor.
+func installedVersion(kubeadmMinor, minor, full string) difference {
+	return difference{
+		`^version.* of 1.` + kubeadmMinor + `.*(gitVersion|minor|: text)$`, `.*` + kubeadmMinor + `.*`,
+		fmt.Sprintf(`("%s"|"v%s"|v%[2]s\n|kubeadm version: &version.Info\{Major:"1", Minor:"%[1]s", .*GitVersion:"v%[2]s".*)`, minor, full),
+		"it is the installed kubelet's version",
+	}
+}
+
 // intendedDifferences are all the ways in which slipway's results may differ from kubeadm's.
 // Each is on docs/differences.md. The path is searched for; the values must match as a whole.
-var intendedDifferences = []struct{ path, kubeadm, slipway, reason string }{
+var intendedDifferences = []difference{
 	{`etcd.yaml .*Probe.httpGet.host`, `"0.0.0.0"`, `"127.0.0.1"`, "a wildcard is probed on loopback"},
 	{`patched: .*apiserver.yaml .*Probe.httpGet.host`, `"10.77.0.1"`, `"127.0.0.1"`, "probes follow bind-address"},
 	{`controller-manager.yaml .*(httpGet.port|containerPort)`, `10257`, `11257`, "probes follow secure-port"},
@@ -29,17 +41,20 @@ var intendedDifferences = []struct{ path, kubeadm, slipway, reason string }{
 	{`addons.yaml Service kube-dns .metadata.resourceVersion`, `"0"`, absentValue, "the server sets it"},
 	{`addons.yaml ConfigMap kube-proxy .*component-config.hash`, absentValue, `"sha256:.*"`, "what is printed is what would be installed"},
 	{`addons.yaml DaemonSet kube-proxy .*.env (order|NO_PROXY|https_proxy)`, `absent|NODE_NAME `, `.*`, "what is printed is what would be installed"},
-	{`printed: .*ClusterConfiguration .kubernetesVersion`, `"1.3\d.0"`, `"1.3\d.[34]"`, "the default is the installed kubelet's version"},
+	{`printed: .*ClusterConfiguration .kubernetesVersion`, `"1.3\d.0"`, `"1.3\d.[234]"`, "the default is the installed kubelet's version"},
 	{`^1.3[12].* printed: .*plan.etcdUpgrade`, absentValue, `true`, "every version has all fields"},
 	{`ClusterRoleBinding /kubeadm:apiserver-kubelet-client`, absentValue, `.*`, "later patches need it"},
-	{`^1.34.* Node .*cri-socket`, absentValue, `"unix:///.*"`, "other tools read it, in every version"},
+	{`^1.3[4-7].* Node .*cri-socket`, absentValue, `"unix:///.*"`, "other tools read it, in every version"},
 	{`Secret kube-system/random-token description`, `.*kubeadm-certs.*`, `.*kubeadm-certs.*`, "messages are slipway's own"},
 	{`^upgrade plan.*: component "kubeadm"`, `.*`, absentValue, "there is no tool to upgrade first"},
-	{`^upgrade plan.*: (row kube-proxy|component "kube-proxy".currentVersion)`, `"?1.33.4.*`, `"?v1.33.4.*`, "every Kubernetes version has its v"},
-	{`^upgrade plan.*: .*description`, `".* v1.33 series"`, `".* v1.34 series"`, "it names the target's minor"},
+	{`^upgrade plan.*: (row kube-proxy|component "kube-proxy".currentVersion)`, `"?1\.3.*`, `"?v1\.3.*`, "every Kubernetes version has its v"},
+	{`^upgrade plan.*: .*description`, `".* v1.3\d series"`, `".* v1.3\d series"`, "it names the target's minor"},
 	{`^upgrade plan.*: row (API GROUP|kube.*config.k8s.io)`, `.*`, absentValue, "no version needs its component configs converted"},
 	{`^version.*clientVersion.(buildDate|gitCommit|gitTreeState|goVersion)`, `".*"`, `".*"`, "it is another build"},
-	{`^version.*(gitVersion|minor|: text)$`, `.*34.*`, `("33"|"v1.33.4"|v1.33.4\n|kubeadm version: &version.Info\{Major:"1", Minor:"33", .*GitVersion:"v1.33.4".*)`, "it is the installed kubelet's version"},
+	installedVersion("34", "33", "1.33.4"),
+	installedVersion("35", "34", "1.34.3"),
+	installedVersion("36", "35", "1.35.4"),
+	installedVersion("37", "36", "1.36.3"),
 	{`^version.*(slipwayVersion|kubernetesVersions)`, absentValue, `".*"`, "slipway's own version is added"},
 }
 

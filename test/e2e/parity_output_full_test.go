@@ -15,10 +15,19 @@ import (
 )
 
 func TestParityOfOutput(t *testing.T) {
-	host := labtest.New(t).Node(1, lab.WithVersion("1.33.4", "1.34.3"))
-	host.Must("slipway", "init", "--pod-network-cidr", lab.PodSubnet, "--token", "aaaaaa.0123456789abcdef", "--token-ttl", "48h30m")
+	l := labtest.New(t)
+	for _, versions := range [][2]string{{"1.33.4", "1.34.3"}, {"1.34.3", "1.35.4"}, {"1.35.4", "1.36.3"}, {"1.36.3", "1.37.2"}} {
+		host := l.Node(1, lab.WithVersion(versions[0], versions[1]))
+		t.Run(versions[1], func(t *testing.T) { compareOutput(t, host.For(t), versions[1]) })
+		host.Destroy()
+	}
+}
+
+// compareOutput compares with the kubeadm of target, on a cluster of the minor before.
+func compareOutput(t *testing.T, host *labtest.Host, target string) {
+	host.Init("slipway", "--token", "aaaaaa.0123456789abcdef", "--token-ttl", "48h30m")
 	host.Must("slipway", "token", "create", "bbbbbb.0123456789abcdef", "--ttl", "0", "--usages", "signing,authentication", "--description", "for ever")
-	host.SetVersion("1.34.3", "kubeadm")
+	host.SetVersion(target, "kubeadm")
 	host.Must("kubeadm", "token", "create", "cccccc.0123456789abcdef", "--ttl", "90m", "--groups", "system:bootstrappers:a,system:bootstrappers:b")
 	// Scripts call slipway through a link, as here. A cordon spares kubeadm's plan its trial Job.
 	host.Shell("mkdir /root/link; ln -s /usr/local/bin/slipway /root/link/kubeadm; kubectl cordon node1")
@@ -28,7 +37,7 @@ func TestParityOfOutput(t *testing.T) {
 			"etcd-node1", "kube-apiserver-node1", "kube-controller-manager-node1", "kube-scheduler-node1").Err()
 	})
 
-	const plan = "upgrade plan v1.34.3 --ignore-preflight-errors all"
+	plan := "upgrade plan v" + target + " --ignore-preflight-errors all"
 	for _, command := range []string{
 		"token list", "token list -o json", "token list -o yaml", "token list -o jsonpath={.token}{.groups[0]}", "token list -o go-template={{.token}}",
 		"certs check-expiration", "certs check-expiration -o json", "certs check-expiration -o yaml",
@@ -43,7 +52,7 @@ func TestParityOfOutput(t *testing.T) {
 			t.Errorf("%s\n%s", kubeadm, slipway)
 			continue
 		}
-		expectParity(t, command, meaningOfOutput(command, kubeadm.Stdout), meaningOfOutput(command, slipway.Stdout))
+		expectParity(t, command+" of "+target, meaningOfOutput(command, kubeadm.Stdout), meaningOfOutput(command, slipway.Stdout))
 	}
 }
 

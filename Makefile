@@ -108,7 +108,7 @@ prepare-e2e: lab
 	bin/lab prepare 1.31.4 1.32.3 1.33.4 1.34.3
 
 e2e: e2e-tools prepare-e2e
-	$(call lab-test,e2e) -timeout 40m -parallel $(or $(PARALLEL),1) ./e2e/...
+	$(call lab-test,e2e) -timeout 40m -parallel $(or $(PARALLEL),2) ./e2e/...
 
 e2e-full: e2e-tools prepare-e2e
 	bin/lab prepare all

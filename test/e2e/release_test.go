@@ -59,7 +59,7 @@ func killReleased(t *testing.T, host *labtest.Host, args []string, text string, 
 func TestWhatAReleaseStoredOpens(t *testing.T) {
 	forEachRelease(t, func(t *testing.T, node func(int) *labtest.Host) {
 		host, worker := node(1), node(2)
-		current := func(args ...string) labtest.Result { return host.Must(append([]string{"slipway"}, args...)...) }
+		current := func(args ...string) { host.Must(append([]string{"slipway"}, args...)...) }
 
 		create := host.InitCommand(released)[1:]
 		killReleased(t, host, create, "The kubelet is healthy", unfinishedMarker)

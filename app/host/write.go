@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
+	"slices"
 
 	"slipway/app/report"
 )
@@ -30,31 +31,61 @@ type File struct {
 
 // WriteFile makes the file hold that content, atomically. If it does already, nothing happens.
 func (h *Host) WriteFile(ctx context.Context, file File) error {
-	old, err := h.ReadFile(file.Path)
-	if err == nil && bytes.Equal(old, file.Data) {
-		return nil
-	}
-	change := Change{Verb: Write, Target: file.Path}
-	if h.dryRun && !file.Opaque {
-		change.Diff = report.Diff(file.Path, string(old), string(file.Data), report.DiffContext)
-	}
-	h.rehearse(file.Path, &file)
-	return h.Apply(ctx, change, func() error {
-		return replace(h.Path(file.Path), file.Mode, func(w io.Writer) error {
-			_, err := w.Write(file.Data)
-			return err
-		})
-	})
+	return h.writeFile(ctx, file, func() error { return replace(h.Path(file.Path), file.Mode, file.fill) })
 }
 
-// WriteFiles writes the files in order, and stops at the first failure.
+// WriteFiles replaces the files in order, but none before all their content is on disk.
+// So a full disk cannot part a key from its certificate.
 func (h *Host) WriteFiles(ctx context.Context, files []File) error {
-	for _, file := range files {
-		if err := h.WriteFile(ctx, file); err != nil {
+	drafts := make([]draft, len(files))
+	for i, file := range files {
+		if h.dryRun {
+			break
+		}
+		drafts[i] = draftOf(h.Path(file.Path))
+		// This also clears away what a kill has left.
+		defer drafts[i].discard()
+		if h.Holds(file) || slices.Contains(drafts[:i], drafts[i]) {
+			drafts[i] = draft{}
+		} else if err := drafts[i].write(file.Mode, file.fill); err != nil {
+			return fmt.Errorf("cannot write %s: %w", file.Path, err)
+		}
+	}
+	for i, file := range files {
+		commit := drafts[i].commit
+		if drafts[i] == (draft{}) {
+			commit = func() error { return replace(h.Path(file.Path), file.Mode, file.fill) }
+		}
+		if err := h.writeFile(ctx, file, commit); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Holds reports whether the file has that content already.
+func (h *Host) Holds(file File) bool {
+	current, err := h.ReadFile(file.Path)
+	return err == nil && bytes.Equal(current, file.Data)
+}
+
+func (h *Host) writeFile(ctx context.Context, file File, write func() error) error {
+	if h.Holds(file) {
+		return nil
+	}
+	change := Change{Verb: Write, Target: file.Path}
+	if h.dryRun && !file.Opaque {
+		// An absent file is shown as an empty one.
+		old, _ := h.ReadFile(file.Path)
+		change.Diff = report.Diff(file.Path, string(old), string(file.Data), report.DiffContext)
+	}
+	h.rehearse(file.Path, &file)
+	return h.Apply(ctx, change, write)
+}
+
+func (f File) fill(w io.Writer) error {
+	_, err := w.Write(f.Data)
+	return err
 }
 
 // WriteStream writes a file that is too large for memory. It appears whole or not at all.
@@ -97,53 +128,6 @@ func (h *Host) Rename(ctx context.Context, from, to string) error {
 		}
 		return errors.Join(syncDir(filepath.Dir(h.Path(to))), syncDir(filepath.Dir(h.Path(from))))
 	})
-}
-
-// replace writes a hidden sibling, which the kubelet ignores, and renames it into place.
-// The sibling's name is fixed, so the next run clears away what a kill left.
-func replace(path string, mode fs.FileMode, fill func(io.Writer) error) (err error) {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	old, statErr := os.Stat(path)
-	if statErr == nil && !old.Mode().IsRegular() {
-		return errors.New("it is not a regular file")
-	}
-	dir := filepath.Dir(path)
-	if err := makeDir(dir, 0o755); err != nil {
-		return err
-	}
-	sibling := filepath.Join(dir, "."+filepath.Base(path)+".new")
-	if err := os.Remove(sibling); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	file, err := os.OpenFile(sibling, os.O_WRONLY|os.O_CREATE|os.O_EXCL, Private)
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if err != nil {
-			_ = os.Remove(sibling)
-		}
-	}()
-	if err := errors.Join(fill(file), inherit(file, old, mode), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(sibling, path); err != nil {
-		return err
-	}
-	return syncDir(dir)
-}
-
-// inherit sets the mode, but a file that was given to another user or group keeps its owner and
-// their rights: a component that runs as that user must still be able to read it.
-func inherit(file *os.File, old fs.FileInfo, mode fs.FileMode) error {
-	if old != nil {
-		if owner, ok := old.Sys().(*syscall.Stat_t); ok && os.Geteuid() == 0 && (owner.Uid != 0 || owner.Gid != 0) {
-			return errors.Join(file.Chown(int(owner.Uid), int(owner.Gid)), file.Chmod(mode|old.Mode().Perm()&0o040))
-		}
-	}
-	return file.Chmod(mode)
 }
 
 func makeDir(path string, mode fs.FileMode) error {

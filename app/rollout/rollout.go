@@ -2,7 +2,6 @@
 package rollout
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -41,10 +40,7 @@ type Rollout struct {
 
 // Changed returns the files that differ from those on disk.
 func Changed(h *host.Host, files []host.File) []host.File {
-	return slices.DeleteFunc(slices.Clone(files), func(file host.File) bool {
-		current, err := h.ReadFile(file.Path)
-		return err == nil && bytes.Equal(current, file.Data)
-	})
+	return slices.DeleteFunc(slices.Clone(files), h.Holds)
 }
 
 // Affected lists the components that Apply would restart.

@@ -43,3 +43,17 @@ controllerManager: {extraArgs: [{name: controllers, value: "*,bootstrapsigner,to
 	node.Must("slipway", "certs", "check-expiration", "--fail-within", "300d")
 	node.AwaitReady("node1")
 }
+
+func TestRenewalOnAFullDiskChangesNothing(t *testing.T) {
+	node := labtest.New(t).Node(1)
+	node.Shell(`mkdir -p /etc/kubernetes/pki; mount -t tmpfs -o size=256k tmpfs /etc/kubernetes/pki
+		slipway init phase certs all
+		head -c 1M /dev/zero >/etc/kubernetes/pki/filler || truncate --size=-4096 /etc/kubernetes/pki/filler`)
+	files := func() string { return node.Shell("find /etc/kubernetes/pki -type f | sort | xargs sha256sum").Stdout }
+	before := files()
+	// A key that is held open gives no space back when it is replaced.
+	wantRefusal(t, node.Run("sh", "-c", "slipway certs renew all 3</etc/kubernetes/pki/apiserver.key"), "no space left")
+	if after := files(); after != before {
+		t.Errorf("the files were\n%s\nand are\n%s", before, after)
+	}
+}

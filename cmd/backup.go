@@ -92,6 +92,9 @@ func (c *cli) backupVerify() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := b.CheckKeys(); err != nil {
+				return err
+			}
 			phases.WarnAbout(h.Log, b)
 			if out.isText() {
 				h.Log.Infof("Verified %s: %d files and %s of etcd's data", b, len(b.Files), megabytes(b.SnapshotSize))

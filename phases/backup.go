@@ -144,6 +144,9 @@ func WarnAbout(log *report.Log, archive *backup.Backup) {
 	if archive.Etcd == nil {
 		log.Warnf("etcd is external, so the backup holds this node's files and none of the cluster's objects; back etcd up with its own tools")
 	}
+	if err := archive.CheckKeys(); err != nil {
+		log.Warnf("%v", err)
+	}
 	if expired := archive.Expired(time.Now()); expired != nil {
 		log.Warnf("certificates in the backup have expired: %s; a restore renews those whose CA is valid and has its key there", strings.Join(expired, ", "))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
+	"slipway/app/etcd"
 	"slipway/app/host"
 	"slipway/app/manifest"
 	"slipway/app/patch"
@@ -137,6 +138,9 @@ func (r replacement) losses() (found []string) {
 	}
 	if from, to := manifest.EtcdDataDir(r.now), manifest.EtcdDataDir(r.next); r.component == release.Etcd && from != to {
 		found = append(found, fmt.Sprintf("etcd's data directory would change from %s to %s, where it would find no data", from, to))
+	}
+	if from, to := etcd.StoreOf(r.now).LogDir(), etcd.StoreOf(r.next).LogDir(); r.component == release.Etcd && len(found) == 0 && from != to {
+		found = append(found, fmt.Sprintf("etcd's --wal-dir would change from %s to %s, where it would find no log", from, to))
 	}
 	return found
 }

@@ -35,6 +35,9 @@ func TestReplacements(t *testing.T) {
 	flagged := func(name, value string) func(*api.ClusterConfiguration) {
 		return func(c *api.ClusterConfiguration) { c.APIServer.ExtraArgs = api.Args{{Name: name, Value: value}} }
 	}
+	separateLog := func(c *api.ClusterConfiguration) {
+		c.Etcd.Local.ExtraArgs = api.Args{{Name: "wal-dir", Value: api.DefaultEtcdDataDir + "/log"}}
+	}
 	encrypting := flagged(encryptionFlag, "/e")
 	for name, test := range map[string]struct {
 		now, next *api.Node
@@ -50,6 +53,7 @@ func TestReplacements(t *testing.T) {
 		"never two minors":           {nodeAt(t, "1.36.0", pinned("3.5.24-0")), nodeAt(t, "1.37.0", nil), "in one step"},
 		"encryption can be added":    {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", encrypting), "3.6.5-0"},
 		"but not dropped":            {nodeAt(t, "1.34.3", encrypting), nodeAt(t, "1.34.3", nil), "stored encrypted"},
+		"the log stays where it is":  {nodeAt(t, "1.34.3", separateLog), nodeAt(t, "1.34.3", nil), "find no log"},
 		"the data stays where it is": {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd.Local.DataDir = "/srv" }), "find no data"},
 	} {
 		h := host.New(t.TempDir(), report.Discard())

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -35,6 +36,9 @@ func StoreOf(pod *corev1.Pod) Store {
 func (s Store) member() string { return filepath.Join(s.DataDir, "member") }
 
 func (s Store) staging() string { return filepath.Join(s.DataDir, ".rebuilding") }
+
+// LogDir is where the member keeps its write-ahead log.
+func (s Store) LogDir() string { return cmp.Or(s.walDir, s.member()+"/wal") }
 
 // Database is the file in which the member keeps its keys.
 func (s Store) Database() string { return s.member() + "/snap/db" }

@@ -48,9 +48,12 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 			if err != nil {
 				return err
 			}
-			return cmp.Or(s.compareWithIdentity(ctx, h, client), explainCloudProvider(ctx, h, client, s.node))
+			return s.reportOnNode(ctx, h, client)
 		})
-		if err = cmp.Or(err, s.awaitControlPlane(ctx, h)); err != nil {
+		if err == nil {
+			err = s.awaitControlPlane(ctx, h)
+		}
+		if err != nil {
 			return false, fmt.Errorf("this node has joined as the config says, but is not healthy: %w", err)
 		}
 	}
@@ -75,7 +78,10 @@ func (s *Join) difference(ctx context.Context, h *host.Host) []string {
 	hostname, hostnameErr := kubelet.Hostname()
 	var inviteErr error
 	s.Invitation, inviteErr = token.Invite(h, file)
-	if err := cmp.Or(nameErr, flagsErr, hostnameErr, inviteErr, s.checkSameCluster(ctx, h, file)); err != nil {
+	if err = cmp.Or(nameErr, flagsErr, hostnameErr, inviteErr); err == nil {
+		err = s.checkSameCluster(ctx, h, file)
+	}
+	if err != nil {
 		return []string{err.Error()}
 	}
 	have := &api.Node{Registration: api.NodeRegistration{Name: name, CRISocket: cmp.Or(kubelet.Socket(h), s.node.Registration.CRISocket)}}

@@ -88,6 +88,14 @@ func (s *Join) renewServingCert(ctx context.Context, h *host.Host) error {
 	return nil
 }
 
+// reportOnNode says what is unexpected about the Node, now that it has registered.
+func (s *Join) reportOnNode(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	if err := s.compareWithIdentity(ctx, h, client); err != nil {
+		return err
+	}
+	return explainCloudProvider(ctx, h, client, s.node)
+}
+
 // compareWithIdentity warns of a Node that is not what the inventory took it for.
 func (s *Join) compareWithIdentity(ctx context.Context, h *host.Host, client *cluster.Client) error {
 	if s.identity == nil {

@@ -1,7 +1,6 @@
 package phases
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -118,7 +117,7 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	if err := client.RecordSocket(ctx, h, s.node.Registration.Name, s.node.Registration.CRISocket); err != nil {
 		return err
 	}
-	if err := cmp.Or(s.compareWithIdentity(ctx, h, client), explainCloudProvider(ctx, h, client, s.node)); err != nil {
+	if err := s.reportOnNode(ctx, h, client); err != nil {
 		return err
 	}
 	s.registered = true

@@ -43,7 +43,11 @@ func (s *Reset) Run(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	s.client = answering(ctx, h, s.Kubeconfig, glance)
-	socket, err := resolve.Socket(h, cmp.Or(s.Config.CRISocket, kubelet.Socket(h), s.recordedSocket(ctx, h)))
+	socket := cmp.Or(s.Config.CRISocket, kubelet.Socket(h))
+	if socket == "" {
+		socket = s.recordedSocket(ctx, h)
+	}
+	socket, err := resolve.Socket(h, socket)
 	if err != nil {
 		return err
 	}
@@ -57,10 +61,13 @@ func (s *Reset) Run(ctx context.Context, h *host.Host) error {
 // recordedSocket returns the Node's annotation, or "".
 func (s *Reset) recordedSocket(ctx context.Context, h *host.Host) string {
 	name, err := kubelet.NodeName(h)
-	if err != nil || kubelet.Socket(h) != "" {
+	if err != nil {
 		return ""
 	}
-	client := cmp.Or(s.client, answering(ctx, h, kubeletKubeconfig, glance))
+	client := s.client
+	if client == nil {
+		client = answering(ctx, h, kubeletKubeconfig, glance)
+	}
 	if live, _ := client.Node(ctx, h, name); live != nil {
 		return live.Annotations[cluster.SocketAnnotation]
 	}

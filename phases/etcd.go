@@ -69,7 +69,7 @@ func ownMember(ctx context.Context, h *host.Host, node *api.Node) (*etcd.Client,
 	if len(members) == 1 {
 		return client, members[0], members, nil
 	}
-	own, isMember := members.ByPeerURL(local.PeerURL)
+	own, isMember := client.Own(ctx, members, local)
 	if !isMember {
 		client.Close()
 		return nil, own, nil, fmt.Errorf("etcd has no member with this node's peer URL %s", local.PeerURL)

@@ -69,14 +69,14 @@ func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) er
 // holdsQuorum reports whether the cluster would survive the member's removal, but not its mere stop.
 func holdsQuorum(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) bool {
 	members, _ := client.Examine(ctx, h)
-	own, isMember := members.ByPeerURL(local.PeerURL)
+	own, isMember := client.Own(ctx, members, local)
 	others := members.Without(own.ID)
 	return isMember && members.HasQuorum() && others.HasQuorum() && len(others.Voters().Healthy()) < members.Quorum()
 }
 
 func leaveOnce(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
 	members, err := client.Examine(ctx, h)
-	own, isMember := members.ByPeerURL(local.PeerURL)
+	own, isMember := client.Own(ctx, members, local)
 	switch {
 	case err != nil:
 		return err
@@ -105,7 +105,7 @@ func (s *Reset) clusterLoss(ctx context.Context, h *host.Host) string {
 	}
 	defer client.Close()
 	members, err := client.Within(glance).Examine(ctx, h)
-	own, isMember := members.ByPeerURL(etcd.LocalOf(pod).PeerURL)
+	own, isMember := client.Own(ctx, members, etcd.LocalOf(pod))
 	switch others := members.Without(own.ID); {
 	case err != nil:
 		return unknown

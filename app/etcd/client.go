@@ -42,7 +42,7 @@ func Connect(h *host.Host, certs pki.Dir, endpoints []string, timeout time.Durat
 	if len(endpoints) == 0 {
 		return nil, errors.New("found no etcd member to talk to")
 	}
-	config, err := pki.ClientTLS(h, certs.Cert(pki.EtcdCA), certs.Cert(pki.EtcdHealth), certs.Key(pki.EtcdHealth))
+	config, err := certs.EtcdClientTLS(h)
 	if err != nil {
 		return nil, fmt.Errorf("cannot load the client certificate for etcd: %w", err)
 	}

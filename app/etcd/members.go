@@ -94,6 +94,34 @@ func (c *Client) Examine(ctx context.Context, h *host.Host) (Members, error) {
 	return members, err
 }
 
+// Own finds the member that runs on this node. Etcd may spell its peer URL in another way
+// than the manifest does, so failing that, the member itself is asked for its ID.
+func (c *Client) Own(ctx context.Context, members Members, local Local) (Member, bool) {
+	if member, found := members.ByPeerURL(local.PeerURL); found || len(members) == 0 {
+		return member, found
+	}
+	if status, err := c.status(ctx, local.ClientURLs[0]); err == nil {
+		for _, member := range members {
+			if member.ID == status.Header.MemberId {
+				return member, true
+			}
+		}
+	}
+	return Member{}, false
+}
+
+// status asks one member, and fails at once on a refused connection.
+func (c *Client) status(ctx context.Context, url string) (*etcdserverpb.StatusResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	direct, err := c.dial(url)
+	if err != nil {
+		return nil, err
+	}
+	defer direct.Close()
+	return etcdserverpb.NewMaintenanceClient(direct.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+}
+
 func (c *Client) list(ctx context.Context) (Members, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -130,15 +158,7 @@ func (c *Client) examine(ctx context.Context, member *Member) error {
 	if len(member.ClientURLs) == 0 {
 		return errors.New("it has never started")
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	direct, err := c.dial(member.ClientURLs[0])
-	if err != nil {
-		return err
-	}
-	defer direct.Close()
-	// The bare gRPC client fails at once on a refused connection.
-	status, err := etcdserverpb.NewMaintenanceClient(direct.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+	status, err := c.status(ctx, member.ClientURLs[0])
 	if err != nil {
 		return fmt.Errorf("it does not answer at %s", member.ClientURLs[0])
 	}

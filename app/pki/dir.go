@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"slipway/api"
 	"slipway/app/host"
@@ -102,11 +103,37 @@ func ClientTLS(h *host.Host, caPath, certPath, keyPath string) (*tls.Config, err
 	if err != nil {
 		return nil, err
 	}
-	pair := tls.Certificate{PrivateKey: key}
+	return clientTLS(authorities, chain, key), nil
+}
+
+// EtcdClientTLS is for slipway's own calls to etcd. If the certificate on disk has expired or is unusable, it signs
+// one that is never written: a check of the quorum must not fail for want of it.
+func (d Dir) EtcdClientTLS(h *host.Host) (*tls.Config, error) {
+	stored, storedErr := ClientTLS(h, d.Cert(EtcdCA), d.Cert(EtcdHealth), d.Key(EtcdHealth))
+	if storedErr == nil && time.Now().Before(stored.Certificates[0].Leaf.NotAfter) {
+		return stored, nil
+	}
+	ca, err := d.Authority(h, EtcdCA)
+	if err != nil || ca.Key == nil {
+		return stored, storedErr
+	}
+	key, err := NewKey(api.ECDSAP256)
+	if err != nil {
+		return nil, err
+	}
+	cert, err := ca.Sign(Identity{CommonName: etcdHealthUser, Usages: ClientUsage}, key, 24*time.Hour)
+	if err != nil {
+		return nil, err
+	}
+	return clientTLS(ca.Bundle, []*x509.Certificate{cert}, key), nil
+}
+
+func clientTLS(authorities, chain []*x509.Certificate, key crypto.Signer) *tls.Config {
+	pair := tls.Certificate{PrivateKey: key, Leaf: chain[0]}
 	for _, cert := range chain {
 		pair.Certificate = append(pair.Certificate, cert.Raw)
 	}
-	return &tls.Config{RootCAs: Pool(authorities), Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
+	return &tls.Config{RootCAs: Pool(authorities), Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
 }
 
 // Pool returns a pool of the certificates.

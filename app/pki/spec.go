@@ -25,6 +25,8 @@ const (
 	ServiceAccount = "sa"
 )
 
+const etcdHealthUser = "kube-etcd-healthcheck-client"
+
 // Identities that RBAC rules name.
 const (
 	AdminGroup        = "kubeadm:cluster-admins"
@@ -69,7 +71,7 @@ var Specs = []Spec{
 	{File: EtcdCA, Purpose: "etcd's certificate authority", LocalEtcd: true, identity: authority("etcd-ca")},
 	{File: "etcd/server", Purpose: "etcd's serving certificate", Issuer: EtcdCA, LocalEtcd: true, identity: etcdServer},
 	{File: "etcd/peer", Purpose: "etcd's certificate for other members", Issuer: EtcdCA, LocalEtcd: true, identity: etcdPeer},
-	{File: EtcdHealth, Purpose: "the client certificate for etcd health checks", Issuer: EtcdCA, LocalEtcd: true, identity: client("kube-etcd-healthcheck-client")},
+	{File: EtcdHealth, Purpose: "the client certificate for etcd health checks", Issuer: EtcdCA, LocalEtcd: true, identity: client(etcdHealthUser)},
 	{File: EtcdClient, Purpose: "the API server's client certificate for etcd", Issuer: EtcdCA, LocalEtcd: true, identity: client("kube-apiserver-etcd-client")},
 }
 

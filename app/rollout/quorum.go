@@ -51,9 +51,10 @@ func awaitTurn(ctx context.Context, h *host.Host, node *api.Node) (*etcdTurn, er
 }
 
 func (t *etcdTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (err error) {
+	var isMember bool
 	look := func(ctx context.Context) (err error) {
 		t.members, err = t.client.Within(answerTime).Examine(ctx, h)
-		t.own, _ = t.members.ByPeerURL(local.PeerURL)
+		t.own, isMember = t.client.Own(ctx, t.members, local)
 		return err
 	}
 	// One slow answer, or an election, must not pass for a lost quorum.
@@ -83,6 +84,10 @@ func (t *etcdTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (er
 	return wait.For(ctx, h.Log, "the other etcd members", turnTimeout, func(ctx context.Context) error {
 		if err := look(ctx); err != nil {
 			return wait.Fatal(err)
+		}
+		if !isMember {
+			return rejoin.Bear(report.WithFix(fmt.Errorf("cannot tell which of etcd's members (%s) runs here, and so whether its restart is safe", t.members.Labels()),
+				"compare `slipway etcd member list` with the peer URL %s of this node's manifest", local.PeerURL))
 		}
 		return rejoin.Bear(CanSpare(t.members, t.own))
 	})

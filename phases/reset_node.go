@@ -42,6 +42,9 @@ func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {
 	if err := s.removeFiles(ctx, h); err != nil {
 		return err
 	}
+	if saved, _ := h.List(checkpoint.Root); len(saved) > 0 && !s.Config.CleanupTmpDir {
+		h.Log.Warnf("%s stays, where upgrades save keys, kubeconfigs and etcd's data; `slipway reset --cleanup-tmp-dir` removes it", checkpoint.Root)
+	}
 	if err := rootless.RemoveAccounts(ctx, h); err != nil {
 		return err
 	}

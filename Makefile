@@ -85,8 +85,9 @@ lab:
 	$(GO) build -C test -o ../bin/lab ./cmd/lab
 
 # Needs no root and no cluster. `make test RACE=1` adds the race detector, which needs a C compiler.
+# Left alone, that sleeps for a second at the exit of each command of the scripts.
 test:
-	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(if $(RACE),-race) ./...
+	$(if $(RACE),CGO_ENABLED=1 GORACE=atexit_sleep_ms=0) $(GO) test $(if $(RACE),-race) ./...
 	$(GO) test -C test ./...
 
 lint:

@@ -23,6 +23,9 @@ import (
 // steadyFor tells a pod that works from one that has no probe and has not crashed yet.
 const steadyFor = 4 * time.Second
 
+// logDelay is how long the log of a crash may take to be served.
+const logDelay = 15 * time.Second
+
 var cannotStart = []string{"CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 
 // Template returns the pod template of a Deployment or a DaemonSet, and nil for any other object.
@@ -62,14 +65,20 @@ func Workload(ctx context.Context, h *host.Host, client *cluster.Client, object 
 	if replaced, err := ensureTemplate(ctx, h, client, object); err != nil || !replaced || !anyStarted {
 		return err
 	}
+	unexplained := wait.Patience{Limit: logDelay}
 	return wait.For(ctx, h.Log, "a new pod of "+object.GetName(), timeout, func(ctx context.Context) error {
 		list, err := pods.List(ctx, selector)
 		if err != nil {
 			return err
 		}
 		for _, pod := range slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return old[pod.UID] }) {
-			if err := podFailure(ctx, client, &pod); err != nil || readyFor(&pod) > steadyFor {
-				return wait.Fatal(err)
+			switch failure := podFailure(ctx, client, &pod); {
+			case failure != nil && len(failure.Evidence) == 0:
+				return unexplained.Bear(failure)
+			case failure != nil:
+				return wait.Fatal(failure)
+			case readyFor(&pod) > steadyFor:
+				return nil
 			}
 		}
 		return errors.New("none is ready")
@@ -98,19 +107,32 @@ func readyFor(pod *corev1.Pod) time.Duration {
 	return 0
 }
 
-func podFailure(ctx context.Context, client *cluster.Client, pod *corev1.Pod) error {
+func podFailure(ctx context.Context, client *cluster.Client, pod *corev1.Pod) *report.Failure {
 	for _, status := range pod.Status.ContainerStatuses {
 		waiting := status.State.Waiting
 		if status.RestartCount == 0 && (waiting == nil || !slices.Contains(cannotStart, waiting.Reason)) {
 			continue
 		}
 		failure := &report.Failure{Err: fmt.Errorf("pod %s on %s does not stay up", pod.Name, pod.Spec.NodeName)}
-		if words, err := client.Core.Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: status.Name, TailLines: new(int64(5))}).DoRaw(ctx); err == nil {
-			failure.Evidence = report.Lines(string(words))
-		} else if waiting != nil {
+		if status.RestartCount > 0 || status.LastTerminationState.Terminated != nil {
+			failure.Evidence = crashLog(ctx, client, pod, status.Name)
+		} else {
 			failure.Evidence = []string{strings.TrimSpace(waiting.Reason + " " + waiting.Message)}
 		}
 		return failure
+	}
+	return nil
+}
+
+// crashLog prefers the run before the present one, which may have said nothing yet.
+func crashLog(ctx context.Context, client *cluster.Client, pod *corev1.Pod, container string) []string {
+	for _, previous := range []bool{true, false} {
+		options := &corev1.PodLogOptions{Container: container, Previous: previous, TailLines: new(int64(5))}
+		text, err := client.Core.Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
+		// The kubelet answers with these words, and no error, for a container that it has removed.
+		if err == nil && len(text) > 0 && !strings.HasPrefix(string(text), "unable to retrieve container logs") {
+			return report.Lines(string(text))
+		}
 	}
 	return nil
 }

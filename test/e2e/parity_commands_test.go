@@ -76,7 +76,9 @@ func wantCommands(t *testing.T, host *labtest.Host, commands map[string]commandL
 	for _, path := range slices.Sorted(maps.Keys(commands)) {
 		var flags []string
 		for flag, takesValue := range commands[path].flags {
-			if flags = append(flags, flag); takesValue {
+			if flags = append(flags, flag); strings.HasSuffix(flag, "-within") {
+				flags = append(flags, "1h")
+			} else if takesValue {
 				flags = append(flags, "0")
 			}
 		}

@@ -98,7 +98,7 @@ func (s *settings) certDirFlag() {
 
 // imageFlags decide which images a cluster runs.
 func (s *settings) imageFlags() {
-	s.text("kubernetes-version", "", "A version, or a label such as stable-1.34 (default: this node's API server's, or else the installed kubelet's)",
+	s.text("kubernetes-version", "", "A version, or a label such as stable-1.37 (default: this node's API server's, or else the installed kubelet's)",
 		inCluster("kubernetesVersion"), func(c *api.Config) *string { return &c.Cluster.KubernetesVersion })
 	s.text("image-repository", api.DefaultImageRepository, "The registry and path of the images", inCluster("imageRepository"),
 		func(c *api.Config) *string { return &c.Cluster.ImageRepository })

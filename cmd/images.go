@@ -26,7 +26,7 @@ func (c *cli) imagesList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the images of a control-plane node",
-		Example: "  slipway config images list --kubernetes-version 1.34.3",
+		Example: "  slipway config images list --kubernetes-version 1.37.2",
 		Args:    noArguments,
 	}
 	s, out := newSettings(cmd.Flags(), initKinds...), newOutput(cmd.Flags())

@@ -78,7 +78,7 @@ func (c *cli) upgradeApply() *cobra.Command {
 		Long: "Upgrade the first control-plane node and the cluster's config.\n\n" +
 			"It saves the node's files and a snapshot of etcd first, and goes back if a component does not come up.\n" +
 			"After a kill, the same command finishes the upgrade, and `upgrade rollback` undoes it.",
-		Example: "  slipway upgrade apply v1.34.3",
+		Example: "  slipway upgrade apply v1.37.2",
 		Args:    arguments(0, 1),
 	}
 	s, out, yes := upgradeSettings(cmd, &workflow.Kubeconfig), newOutput(cmd.PersistentFlags()), yesFlag(cmd.PersistentFlags())
@@ -97,7 +97,7 @@ func (c *cli) upgradeApply() *cobra.Command {
 		workflow.Options, workflow.Timeouts, workflow.Confirm = cfg.Apply, cfg.Timeouts, c.confirm(cmd.Context(), *yes, "--yes")
 		return c.runUpgrade(cmd, workflow, out)
 	}
-	addPhases(cmd, "slipway upgrade apply %s v1.34.3", workflow.Phases(), &workflow.Selection)
+	addPhases(cmd, "slipway upgrade apply %s v1.37.2", workflow.Phases(), &workflow.Selection)
 	return cmd
 }
 

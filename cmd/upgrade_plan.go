@@ -34,7 +34,7 @@ func (c *cli) upgradePlan() *cobra.Command {
 		Use:     "plan [VERSION]",
 		Short:   "Check the cluster, and list what an upgrade would change",
 		Long:    "Check the cluster, and list what an upgrade would change. With a version it needs no network.",
-		Example: "  slipway upgrade plan v1.34.3",
+		Example: "  slipway upgrade plan v1.37.2",
 		Args:    arguments(0, 1),
 	}
 	s, out := upgradeSettings(cmd, &workflow.Kubeconfig), newOutput(cmd.Flags())
@@ -103,7 +103,7 @@ func (c *cli) upgradeDiff() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "diff [VERSION]",
 		Short:   "Show how an upgrade would change this node's manifests",
-		Example: "  slipway upgrade diff v1.34.3",
+		Example: "  slipway upgrade diff v1.37.2",
 		Args:    arguments(0, 1),
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)

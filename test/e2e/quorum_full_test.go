@@ -34,8 +34,8 @@ func TestTheQuorumIsGuardedWhenAMemberIsHardToAsk(t *testing.T) {
 	wantExit(t, first.Run("slipway", "reset", "--force"), 0, "/etc/kubernetes/tmp stays.*--cleanup-tmp-dir")
 	memberExpect(t, third, "node2=true node3=true")
 	second.Shell(`cd /etc/kubernetes/pki/etcd
-		openssl x509 -in healthcheck-client.crt -CA ca.crt -CAkey ca.key -days -1 -out expired
-		mv expired healthcheck-client.crt`)
+		openssl req -new -key healthcheck-client.key -subj /CN=kube-etcd-healthcheck-client |
+			openssl x509 -req -CA ca.crt -CAkey ca.key -days -1 -out healthcheck-client.crt`)
 	wantExit(t, second.Run("openssl", "x509", "-checkend", "0", "-in", "/etc/kubernetes/pki/etcd/healthcheck-client.crt"), 1, "will expire")
 	second.Must("slipway", "reset", "--force")
 	memberExpect(t, third, "node3=true")

@@ -41,9 +41,11 @@ func (h *Host) Install(name, source string) error {
 	if err != nil {
 		return err
 	}
-	// A child forked during the write would keep the program "text file busy".
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
+	// A child forked during the write would keep the program "text file busy". A virtual machine is written to by a child.
+	if !h.record.Virtual {
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+	}
 	return h.WriteFile(filepath.Join(binDir, name), program, 0o755)
 }
 

@@ -28,13 +28,13 @@ linters:
     forbidigo:
       forbid:
         - pattern: ^(os\.(WriteFile|Create|OpenFile|Remove|RemoveAll|Rename|Mkdir|MkdirAll|Chmod|Chown|Symlink)|exec\.Command(Context)?)$
-          msg: only app/host changes the machine
+          msg: only app/base/host changes the machine
         - pattern: ^fmt\.Print(f|ln)?$
-          msg: print through app/report
+          msg: print through app/base/report
   exclusions:
     presets: [std-error-handling]
     rules:
-      - path: (^|/)(app/host/|test/|packaging/)|_test\.go$
+      - path: (^|/)(app/base/host/|test/|packaging/)|_test\.go$
         linters: [forbidigo]
 formatters:
   enable: [gofmt]

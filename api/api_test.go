@@ -149,10 +149,10 @@ func TestDocumentKeepsUnknownFields(t *testing.T) {
 func TestProblemsTakeTheNearestOrigin(t *testing.T) {
 	origins := Origins{{InitKind, "a.b"}: {File: "c.yaml", Line: 4}, {InitKind, "d"}: {Flag: "--d"}}
 	problems := Problems{
-		{Field: Field{InitKind, "a.b[1].c"}, Message: "wrong", Fix: "mend it"},
+		{Field: Field{InitKind, "a.b[1].c"}, Message: "wrong", Fix: "fix it"},
 		{Severity: Strict, Field: Field{InitKind, "d"}, Message: "odd"},
 	}.Locate(origins)
-	if want := "the configuration has 2 problems:\n  c.yaml:4: a.b[1].c: wrong; mend it\n  --d: d: odd"; problems.Error() != want {
+	if want := "the configuration has 2 problems:\n  c.yaml:4: a.b[1].c: wrong; fix it\n  --d: d: odd"; problems.Error() != want {
 		t.Errorf("got %s", problems)
 	}
 	if fatal, warnings := problems.Split(Error); len(fatal) != 1 || len(warnings) != 1 {

@@ -78,3 +78,11 @@ func (c *ClusterConfiguration) KeyAlgorithm() KeyAlgorithm {
 	}
 	return c.EncryptionAlgorithm
 }
+
+// EtcdDataDir is the directory of the node's own etcd member, or "" if it has none.
+func (n *Node) EtcdDataDir() string {
+	if !n.ControlPlane || n.Cluster.Etcd.Local == nil {
+		return ""
+	}
+	return n.Cluster.Etcd.Local.DataDir
+}

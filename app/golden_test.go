@@ -12,12 +12,12 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
-	"slipway/app/addon"
-	"slipway/app/cluster"
+	"slipway/app/base/report"
+	"slipway/app/client/cluster"
 	"slipway/app/internal/fixture"
-	"slipway/app/kubelet"
-	"slipway/app/manifest"
-	"slipway/app/report"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
+	"slipway/app/objects/addon"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")

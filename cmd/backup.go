@@ -6,18 +6,18 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"time"
 
 	"filippo.io/age"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"slipway/app/backup"
-	"slipway/app/host"
-	"slipway/app/report"
-	"slipway/app/token"
-	"slipway/phases"
+	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/saved/backup"
+	"slipway/phases/archive"
+	"slipway/phases/restore"
 )
 
 func (c *cli) backup() *cobra.Command {
@@ -25,7 +25,7 @@ func (c *cli) backup() *cobra.Command {
 }
 
 func (c *cli) backupCreate() *cobra.Command {
-	workflow := &phases.Backup{}
+	workflow := &archive.Backup{}
 	cmd := &cobra.Command{
 		Use:   "create FILE",
 		Short: "Write an archive of etcd and this node's keys, config and manifests",
@@ -58,20 +58,6 @@ func (c *cli) backupCreate() *cobra.Command {
 	return cmd
 }
 
-// backupReport is what verify prints with -o.
-type backupReport struct {
-	header
-	FormatVersion     int          `json:"formatVersion"`
-	ID                string       `json:"id"`
-	Created           time.Time    `json:"created"`
-	Node              string       `json:"node"`
-	Address           string       `json:"address"`
-	KubernetesVersion string       `json:"kubernetesVersion"`
-	Etcd              *backup.Etcd `json:"etcd,omitempty"`
-	SnapshotBytes     int64        `json:"snapshotBytes"`
-	Files             []string     `json:"files"`
-}
-
 func (c *cli) backupVerify() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify FILE",
@@ -95,23 +81,19 @@ func (c *cli) backupVerify() *cobra.Command {
 			if err := b.CheckKeys(); err != nil {
 				return err
 			}
-			phases.WarnAbout(h.Log, b)
+			b.Warn(h.Log)
 			if out.isText() {
 				h.Log.Infof("Verified %s: %d files and %s of etcd's data", b, len(b.Files), megabytes(b.SnapshotSize))
 				return nil
 			}
-			printed := backupReport{header{"Backup", slipwayOutput}, b.FormatVersion, b.ID, b.Created, b.Node, b.Address, b.KubernetesVersion, b.Etcd, b.SnapshotSize, nil}
-			for _, file := range b.Files {
-				printed.Files = append(printed.Files, file.Path)
-			}
-			return emit(c.Stdout, out, printed)
+			return emit(c.Stdout, out, describeBackup(b))
 		})
 	}
 	return cmd
 }
 
 func (c *cli) backupRestore() *cobra.Command {
-	workflow := &phases.Restore{}
+	workflow := &restore.Restore{}
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Rebuild a control-plane node from its backup",
@@ -140,7 +122,7 @@ func (c *cli) backupRestore() *cobra.Command {
 				if err := workflow.Run(ctx, h); err != nil {
 					return err
 				}
-				return c.emitResult(out, h, token.Invitation{}, workflow.Timings)
+				return c.emitResult(out, h, output.Invitation{}, workflow.Timings)
 			})
 		})
 	}
@@ -168,3 +150,20 @@ func (c *cli) openBackup(h *host.Host, path string, keyFiles []string, use func(
 }
 
 func megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }
+
+func describeBackup(b *backup.Backup) output.Backup {
+	printed := output.Backup{
+		Header: output.SlipwayKind("Backup"), FormatVersion: b.FormatVersion, ID: b.ID, Created: b.Created,
+		Node: b.Node, Address: b.Address, KubernetesVersion: b.KubernetesVersion, SnapshotBytes: b.SnapshotSize,
+	}
+	for _, file := range b.Files {
+		printed.Files = append(printed.Files, file.Path)
+	}
+	if b.Etcd != nil {
+		printed.Etcd = &output.BackupEtcd{Version: b.Etcd.Version, DataDir: b.Etcd.DataDir}
+		for _, each := range b.Etcd.Members {
+			printed.Etcd.Members = append(printed.Etcd.Members, output.BackupMember(each))
+		}
+	}
+	return printed
+}

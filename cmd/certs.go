@@ -6,11 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway/app/certshare"
-	"slipway/app/credential"
-	"slipway/app/host"
-	"slipway/app/kubeconfig"
-	"slipway/app/resolve"
+	"slipway/app/base/host"
+	"slipway/app/machine/credential"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/node/resolve"
+	"slipway/app/objects/certshare"
 )
 
 func (c *cli) certs() *cobra.Command {

@@ -10,18 +10,13 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"slipway/app/credential"
-	"slipway/app/report"
+	"slipway/api/output"
+	"slipway/app/base/report"
+	"slipway/app/machine/credential"
 )
 
 // expiring is the exit status of --fail-within, apart from the 1 of an error.
 const expiring exitCode = 2
-
-type expirationInfo struct {
-	header
-	Certificates []credential.Expiry `json:"certificates"`
-	Authorities  []credential.Expiry `json:"certificateAuthorities"`
-}
 
 func (c *cli) checkExpiration() *cobra.Command {
 	cmd := &cobra.Command{
@@ -46,26 +41,26 @@ func (c *cli) checkExpiration() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		info := expirationInfo{header: header{"CertificateExpirationInfo", kubeadmOutput}}
+		info := output.CertificateExpiration{Header: output.KubeadmKind("CertificateExpirationInfo")}
 		if info.Certificates, info.Authorities, err = credential.Expiries(h, &node.Cluster); err != nil {
 			return err
 		}
 		if out.isText() {
-			err = table(c.Stdout, info.rows())
+			err = table(c.Stdout, expiryRows(info))
 		} else {
 			err = emit(c.Stdout, out, info)
 		}
 		if err != nil {
 			return err
 		}
-		info.warnOfShortCAs(h.Log)
-		return info.judge(h.Log, time.Duration(within))
+		warnOfShortCAs(h.Log, info)
+		return judgeExpiry(h.Log, info, time.Duration(within))
 	}
 	return cmd
 }
 
-func (i expirationInfo) rows() [][]string {
-	row := func(e credential.Expiry, more ...string) []string {
+func expiryRows(i output.CertificateExpiration) [][]string {
+	row := func(e output.Expiry, more ...string) []string {
 		if e.Missing {
 			return append([]string{"!MISSING! " + e.Name, "", "", ""}, make([]string, len(more))...)
 		}
@@ -84,9 +79,9 @@ func (i expirationInfo) rows() [][]string {
 	return rows
 }
 
-func (i expirationInfo) warnOfShortCAs(log *report.Log) {
+func warnOfShortCAs(log *report.Log, i output.CertificateExpiration) {
 	for _, ca := range i.Authorities {
-		outlives := func(leaf credential.Expiry) bool {
+		outlives := func(leaf output.Expiry) bool {
 			return leaf.CAName == ca.Name && leaf.Expires.Sub(ca.Expires.Time) > time.Hour
 		}
 		if !ca.Missing && slices.ContainsFunc(i.Certificates, outlives) {
@@ -95,11 +90,11 @@ func (i expirationInfo) warnOfShortCAs(log *report.Log) {
 	}
 }
 
-func (i expirationInfo) judge(log *report.Log, within time.Duration) error {
+func judgeExpiry(log *report.Log, i output.CertificateExpiration, within time.Duration) error {
 	if within == 0 {
 		return nil
 	}
-	present := slices.DeleteFunc(slices.Concat(i.Certificates, i.Authorities), func(e credential.Expiry) bool { return e.Missing })
+	present := slices.DeleteFunc(slices.Concat(i.Certificates, i.Authorities), func(e output.Expiry) bool { return e.Missing })
 	if len(present) == 0 {
 		return report.WithFix(errors.New("found no certificate to check"), "run this on a node, or name the directory with --cert-dir")
 	}

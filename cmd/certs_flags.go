@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/api"
-	"slipway/app/host"
+	"slipway/app/base/host"
 )
 
 // period is a positive duration that may also be written in days.

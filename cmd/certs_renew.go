@@ -6,13 +6,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/api"
-	"slipway/app/credential"
-	"slipway/app/host"
-	"slipway/phases"
+	"slipway/app/base/host"
+	"slipway/app/machine/credential"
+	"slipway/phases/renew"
 )
 
 func (c *cli) renew() *cobra.Command {
-	workflow := &phases.Renew{}
+	workflow := &renew.Renew{}
 	all := &cobra.Command{
 		Use:   "all",
 		Short: "Renew every certificate of this control-plane node",

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway/app/report"
+	"slipway/app/base/report"
 )
 
 func (c *cli) completion() *cobra.Command {

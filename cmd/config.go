@@ -13,12 +13,12 @@ import (
 	"slipway/api"
 	"slipway/api/load"
 	"slipway/api/validate"
-	"slipway/app/addon"
-	"slipway/app/host"
-	"slipway/app/kubelet"
-	"slipway/app/patch"
-	"slipway/app/report"
-	"slipway/app/resolve"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/patch"
+	"slipway/app/node/resolve"
+	"slipway/app/objects/addon"
 )
 
 func (c *cli) config() *cobra.Command {

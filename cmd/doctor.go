@@ -11,8 +11,8 @@ import (
 func (c *cli) doctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Say what is wrong with this node, and how to mend it",
-		Long:  "Say what is wrong with this node, and how to mend it.\n\nIt changes nothing, works while the API is down, and exits with 1 if it finds a problem.",
+		Short: "Say what is wrong with this node, and how to fix it",
+		Long:  "Say what is wrong with this node, and how to fix it.\n\nIt changes nothing, works while the API is down, and exits with 1 if it finds a problem.",
 		Example: `  slipway doctor
   slipway doctor -o json`,
 		Args: noArguments,
@@ -25,7 +25,7 @@ func (c *cli) doctor() *cobra.Command {
 		}
 		findings := doctor.Examine(cmd.Context(), c.host("doctor"), *socket)
 		if out.isText() {
-			_, err = fmt.Fprint(c.Stdout, findings.Text())
+			_, err = fmt.Fprint(c.Stdout, doctor.Text(findings))
 		} else {
 			err = emit(c.Stdout, out, findings)
 		}

@@ -6,35 +6,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway/app/etcd"
-	"slipway/phases"
+	"slipway/api/output"
+	"slipway/app/client/etcd"
+	"slipway/phases/member"
+	"slipway/phases/recovery"
 )
 
 func (c *cli) etcd() *cobra.Command {
 	return group("etcd", "Look after the etcd that runs on the control-plane nodes",
 		group("member", "List and remove etcd's members", c.memberList(), c.memberRemove()), c.etcdRecover())
-}
-
-// memberList is what `etcd member list` prints with -o.
-type memberList struct {
-	header
-	HasQuorum bool         `json:"hasQuorum"`
-	Members   []memberInfo `json:"members"`
-}
-
-type memberInfo struct {
-	Name         string   `json:"name"`
-	ID           string   `json:"id"`
-	Healthy      bool     `json:"healthy"`
-	Problem      string   `json:"problem,omitempty"`
-	Leader       bool     `json:"leader"`
-	Learner      bool     `json:"learner"`
-	Version      string   `json:"version,omitempty"`
-	DBSizeBytes  int64    `json:"dbSizeBytes"`
-	AppliedIndex uint64   `json:"appliedIndex"`
-	Alarms       []string `json:"alarms,omitempty"`
-	PeerURLs     []string `json:"peerURLs"`
-	ClientURLs   []string `json:"clientURLs,omitempty"`
 }
 
 func (c *cli) memberList() *cobra.Command {
@@ -53,7 +33,7 @@ func (c *cli) memberList() *cobra.Command {
 		if err := out.begin(c.printer); err != nil {
 			return err
 		}
-		members, err := phases.ListMembers(cmd.Context(), c.host("etcd"), kubeconfigPath)
+		members, err := member.List(cmd.Context(), c.host("etcd"), kubeconfigPath)
 		if err != nil {
 			return err
 		}
@@ -63,17 +43,17 @@ func (c *cli) memberList() *cobra.Command {
 			err = emit(c.Stdout, out, describeMembers(members))
 		}
 		if err == nil && !members.HasQuorum() {
-			return members.Unwell()
+			return members.Unhealthy()
 		}
 		return err
 	}
 	return cmd
 }
 
-func describeMembers(members etcd.Members) memberList {
-	list := memberList{header: header{"EtcdMemberList", slipwayOutput}, HasQuorum: members.HasQuorum()}
+func describeMembers(members etcd.Members) output.EtcdMemberList {
+	list := output.EtcdMemberList{Header: output.SlipwayKind("EtcdMemberList"), HasQuorum: members.HasQuorum()}
 	for _, m := range members {
-		info := memberInfo{
+		info := output.EtcdMember{
 			Name: m.Name, ID: m.HexID(), Healthy: m.Problem == nil, Leader: m.Leader, Learner: m.Learner, Version: m.Version,
 			DBSizeBytes: m.DBSize, AppliedIndex: m.Applied, Alarms: m.Alarms, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs,
 		}
@@ -108,7 +88,7 @@ func memberRows(members etcd.Members) [][]string {
 }
 
 func (c *cli) memberRemove() *cobra.Command {
-	workflow := &phases.RemoveMember{}
+	workflow := &member.Remove{}
 	cmd := &cobra.Command{
 		Use:   "remove NAME",
 		Short: "Take a member out of etcd, unless that would cost the quorum",
@@ -127,7 +107,7 @@ func (c *cli) memberRemove() *cobra.Command {
 }
 
 func (c *cli) etcdRecover() *cobra.Command {
-	workflow := &phases.Recover{}
+	workflow := &recovery.Recover{}
 	cmd := &cobra.Command{
 		Use:   "recover",
 		Short: "After the quorum is lost for good, make this node's member a cluster of one",

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"slipway/api"
-	"slipway/app/kubeconfig"
+	"slipway/app/machine/kubeconfig"
 )
 
 // This file holds the flags that several commands share.

@@ -8,9 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
-	"slipway/app/host"
-	"slipway/app/preflight"
-	"slipway/app/resolve"
+	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/check/preflight"
+	"slipway/app/node/resolve"
 )
 
 // describedNode returns the first node that the settings describe, for commands that need no address.
@@ -43,10 +44,7 @@ func (c *cli) imagesList() *cobra.Command {
 			_, err = fmt.Fprintln(c.Stdout, strings.Join(node.Images(), "\n"))
 			return err
 		}
-		return emit(c.Stdout, out, struct {
-			header
-			Images []string `json:"images"`
-		}{header{"Images", kubeadmOutput}, node.Images()})
+		return emit(c.Stdout, out, output.Images{Header: output.KubeadmKind("Images"), Images: node.Images()})
 	}
 	return cmd
 }

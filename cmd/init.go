@@ -7,13 +7,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
-	"slipway/app/host"
-	"slipway/app/kubeconfig"
-	"slipway/phases"
+	"slipway/app/base/host"
+	"slipway/app/machine/kubeconfig"
+	"slipway/phases/initialize"
 )
 
 func (c *cli) init() *cobra.Command {
-	workflow := &phases.Init{Program: c.program}
+	workflow := &initialize.Init{Program: c.program}
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Make this machine the first control-plane node of a new cluster",

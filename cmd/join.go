@@ -7,12 +7,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/api"
-	"slipway/app/host"
-	"slipway/phases"
+	"slipway/app/base/host"
+	"slipway/phases/join"
 )
 
 func (c *cli) join() *cobra.Command {
-	workflow := &phases.Join{}
+	workflow := &join.Join{}
 	cmd := &cobra.Command{
 		Use:   "join [ENDPOINT]",
 		Short: "Add this machine to a cluster",

@@ -7,9 +7,9 @@ import (
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/api"
-	"slipway/app/kubeconfig"
-	"slipway/app/pki"
-	"slipway/app/report"
+	"slipway/app/base/report"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/pki"
 )
 
 func (c *cli) kubeconfig() *cobra.Command {

@@ -3,8 +3,8 @@ package cmd
 import (
 	"github.com/spf13/cobra"
 
-	"slipway/app/cluster"
-	"slipway/app/identity"
+	"slipway/app/client/cluster"
+	"slipway/app/objects/identity"
 )
 
 func (c *cli) node() *cobra.Command {
@@ -36,9 +36,9 @@ func (c *cli) nodeApprove() *cobra.Command {
 		}
 		h, outcome := c.host("approve"), "approved"
 		if *dryRun {
-			h, outcome = h.Rehearsal(), "would be approved"
+			h, outcome = h.AsDryRun(), "would be approved"
 		}
-		client, err := cluster.Open(h, findKubeconfig(cmd, h), apiPatience)
+		client, err := cluster.Open(h, findKubeconfig(cmd, h), apiTimeout)
 		if err != nil {
 			return err
 		}

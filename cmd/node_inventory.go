@@ -9,7 +9,7 @@ import (
 
 	"slipway/api"
 	"slipway/api/load"
-	"slipway/app/report"
+	"slipway/app/base/report"
 )
 
 const inventoryUsage = "The file that lists each node's name, provider ID and addresses, or - for standard input"

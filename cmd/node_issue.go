@@ -9,14 +9,14 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
-	"slipway/app/cluster"
-	"slipway/app/host"
-	"slipway/app/identity"
-	"slipway/app/installed"
-	"slipway/app/kubeconfig"
-	"slipway/app/manifest"
-	"slipway/app/pki"
-	"slipway/app/report"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/client/cluster"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
+	"slipway/app/node"
+	"slipway/app/objects/identity"
 )
 
 func (c *cli) nodeIssue() *cobra.Command {
@@ -89,26 +89,26 @@ func findIssuer(cmd *cobra.Command, h *host.Host, s *settings) (*identity.Issuer
 	if _, err := api.ParseEndpoint(given); given != "" && err != nil {
 		return nil, fmt.Errorf("--control-plane-endpoint or controlPlaneEndpoint: %w", err)
 	}
-	node, admin, reserved := cfg.Node(release.Newest()), kubeconfig.Path(kubeconfig.Admin), identity.Reserved{}
+	self, admin, reserved := cfg.Node(release.Newest()), kubeconfig.Path(kubeconfig.Admin), identity.Reserved{}
 	if s.path == "" && !cmd.Flag("cert-dir").Changed && h.Exists(manifest.Path(release.APIServer)) {
-		if node, err = installed.Offline(cmd.Context(), h, admin); err != nil {
+		if self, err = node.Offline(cmd.Context(), h, admin); err != nil {
 			return nil, err
 		}
-		reserved.AddConfig(&node.Cluster)
-		node.Cluster.ControlPlaneEndpoint = cmp.Or(given, node.Cluster.ControlPlaneEndpoint)
+		reserved.AddConfig(&self.Cluster)
+		self.Cluster.ControlPlaneEndpoint = cmp.Or(given, self.Cluster.ControlPlaneEndpoint)
 		if cmd.Flag("service-cidr").Changed {
-			node.Cluster.Networking.ServiceSubnet = cfg.Cluster.Networking.ServiceSubnet
+			self.Cluster.Networking.ServiceSubnet = cfg.Cluster.Networking.ServiceSubnet
 		}
 	}
-	issuer, dir := &identity.Issuer{Cluster: &node.Cluster, Endpoint: node.ClusterEndpoint(), Reserved: reserved}, pki.Dir(node.Cluster.CertificatesDir)
+	issuer, dir := &identity.Issuer{Cluster: &self.Cluster, Endpoint: self.ClusterEndpoint(), Reserved: reserved}, pki.Dir(self.Cluster.CertificatesDir)
 	if host := issuer.Endpoint.Host; host == "" || host == "0.0.0.0" || host == "::" {
 		return nil, report.WithFix(errors.New("nothing says where the cluster is"), "pass --control-plane-endpoint or --config, or run the command on a control-plane node")
 	}
 	if issuer.CA, err = dir.Authority(h, pki.ClusterCA); err != nil {
 		return nil, err
 	}
-	reserved.AddConfig(&node.Cluster)
-	reserved.Add("a control-plane node's", node.Local.AdvertiseAddress, node.Registration.Name)
+	reserved.AddConfig(&self.Cluster)
+	reserved.Add("a control-plane node's", self.Local.AdvertiseAddress, self.Registration.Name)
 	reserved.AddCertificate(h, dir)
 	if client := clientTrusting(cmd, h, admin, issuer.CA); client != nil {
 		return issuer, reserved.AddCluster(cmd.Context(), h, client)
@@ -126,7 +126,7 @@ func clientTrusting(cmd *cobra.Command, h *host.Host, path string, ca *pki.Autho
 	if trusted, _ := file.Authorities(h); !pki.ShareAuthority(trusted, ca.Bundle) {
 		return nil
 	}
-	client, err := cluster.Connect(h, file, apiPatience)
+	client, err := cluster.Connect(h, file, apiTimeout)
 	if err != nil || client.Ping(cmd.Context()) != nil {
 		return nil
 	}

@@ -15,34 +15,21 @@ import (
 	"sigs.k8s.io/yaml"
 	"sigs.k8s.io/yaml/kyaml"
 
-	"slipway/app/host"
-	"slipway/app/report"
-	"slipway/app/token"
-	"slipway/phases"
-)
-
-// The apiVersions of what kubeadm prints too, and of what only slipway does.
-const (
-	kubeadmOutput = "output.kubeadm.k8s.io/v1alpha3"
-	slipwayOutput = "output.slipway/v1"
+	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
 )
 
 const formats = "text, json, yaml, kyaml, go-template=, go-template-file=, jsonpath=, jsonpath-as-json= or jsonpath-file="
 
-// header begins every object that is printed.
-type header struct {
-	Kind       string `json:"kind"`
-	APIVersion string `json:"apiVersion"`
-}
-
-// output is the flag -o.
-type output struct {
+// outputFlag is the flag -o.
+type outputFlag struct {
 	format       string
 	allowMissing bool
 }
 
-func newOutput(flags *pflag.FlagSet) *output {
-	o := &output{}
+func newOutput(flags *pflag.FlagSet) *outputFlag {
+	o := &outputFlag{}
 	flags.StringVarP(&o.format, "output", "o", "text", "The format: "+formats)
 	flags.StringVar(&o.format, "experimental-output", "text", "")
 	flags.BoolVar(&o.allowMissing, "allow-missing-template-keys", true, "Let a template name fields that are absent")
@@ -52,10 +39,10 @@ func newOutput(flags *pflag.FlagSet) *output {
 	return o
 }
 
-func (o *output) isText() bool { return o.format == "text" || o.format == "" }
+func (o *outputFlag) isText() bool { return o.format == "text" || o.format == "" }
 
 // begin refuses a bad format before anything is done, and keeps progress out of one that programs read.
-func (o *output) begin(printer *report.Printer) error {
+func (o *outputFlag) begin(printer *report.Printer) error {
 	if o.isText() {
 		return nil
 	}
@@ -65,7 +52,7 @@ func (o *output) begin(printer *report.Printer) error {
 }
 
 // emit prints value in the chosen format, which is not text.
-func emit[T any](w io.Writer, o *output, value T) error {
+func emit[T any](w io.Writer, o *outputFlag, value T) error {
 	render, err := o.renderer()
 	if err != nil {
 		return err
@@ -81,7 +68,7 @@ func emit[T any](w io.Writer, o *output, value T) error {
 }
 
 // renderer returns the function that turns JSON into the chosen format.
-func (o *output) renderer() (func(w io.Writer, data []byte) error, error) {
+func (o *outputFlag) renderer() (func(w io.Writer, data []byte) error, error) {
 	name, text, _ := strings.Cut(o.format, "=")
 	if name == "templatefile" || strings.HasSuffix(name, "-file") {
 		content, err := os.ReadFile(text)
@@ -149,18 +136,13 @@ func table(w io.Writer, rows [][]string) error {
 	return columns.Flush()
 }
 
-// result is what a command that makes or changes a node prints with -o.
-type result struct {
-	header
-	token.Invitation
-	DryRun  bool            `json:"dryRun"`
-	Changes []host.Change   `json:"changes"`
-	Phases  []phases.Timing `json:"phases,omitempty"`
-}
-
-func (c *cli) emitResult(o *output, h *host.Host, invitation token.Invitation, timings []phases.Timing) error {
+func (c *cli) emitResult(o *outputFlag, h *host.Host, invitation output.Invitation, timings []output.Timing) error {
 	if o.isText() {
 		return nil
 	}
-	return emit(c.Stdout, o, result{header{"Result", slipwayOutput}, invitation, h.DryRun(), append([]host.Change{}, h.Changes()...), timings})
+	result := output.Result{Header: output.SlipwayKind("Result"), Invitation: invitation, DryRun: h.DryRun(), Changes: []output.Change{}, Phases: timings}
+	for _, change := range h.Changes() {
+		result.Changes = append(result.Changes, output.Change{Phase: change.Phase, Action: string(change.Verb), Target: change.Target})
+	}
+	return emit(c.Stdout, o, result)
 }

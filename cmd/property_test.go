@@ -13,7 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"slipway/app/host"
+	"slipway/app/base/host"
 	"slipway/cmd"
 )
 

@@ -6,15 +6,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/api"
-	"slipway/app/report"
-	"slipway/phases"
+	"slipway/app/base/report"
+	"slipway/phases/reconfigure"
 )
 
 // drifted is the exit status of --exit-code, apart from the 1 of an error.
 const drifted exitCode = 2
 
 func (c *cli) reconfigure() *cobra.Command {
-	workflow := &phases.Reconfigure{}
+	workflow := &reconfigure.Reconfigure{}
 	cmd := &cobra.Command{
 		Use:   "reconfigure",
 		Short: "Bring a running node in line with a config",

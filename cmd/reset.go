@@ -4,12 +4,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/api"
-	"slipway/app/resolve"
-	"slipway/phases"
+	"slipway/app/node/resolve"
+	"slipway/phases/reset"
 )
 
 func (c *cli) reset() *cobra.Command {
-	workflow := &phases.Reset{}
+	workflow := &reset.Reset{}
 	cmd := &cobra.Command{
 		Use:   "reset",
 		Short: "Take this machine out of its cluster",

@@ -13,8 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"slipway/app/host"
-	"slipway/app/report"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/node"
 )
 
 // Env is everything that a command touches.
@@ -115,17 +116,20 @@ func (c *cli) root() *cobra.Command {
 // host returns the machine, with the command's name in front of the lines that no phase prints.
 func (c *cli) host(name string) *host.Host { return host.New(c.Root, c.printer.Log(name)) }
 
-// changing runs a command that changes the machine: under the lock, or as a rehearsal.
+// changing runs a command that changes the machine: under the lock or as a dry run, and only if no unfinished one is in its way.
 func (c *cli) changing(cmd *cobra.Command, name string, dryRun bool, run func(context.Context, *host.Host) error) error {
 	h := c.host(name)
 	if dryRun {
-		h = h.Rehearsal()
+		h = h.AsDryRun()
 	}
 	unlock, err := h.Lock(cmd.Context())
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	if err := node.CheckMayRun(h, strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ")); err != nil {
+		return err
+	}
 	return run(cmd.Context(), h)
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"slipway/api/load"
 	"slipway/api/validate"
-	"slipway/app/token"
+	"slipway/app/objects/token"
 )
 
 // A dry run hides Secrets, so no script can see what becomes of a token's lifetime.

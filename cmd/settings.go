@@ -11,10 +11,10 @@ import (
 	"slipway/api"
 	"slipway/api/load"
 	"slipway/api/validate"
-	"slipway/app/host"
-	"slipway/app/installed"
-	"slipway/app/report"
-	"slipway/app/resolve"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/node"
+	"slipway/app/node/resolve"
 )
 
 // settings is the one path from --config and flags to a config: load, lay the flags over, normalize, default.
@@ -113,11 +113,11 @@ func (s *settings) givenOrInstalled(ctx context.Context, h *host.Host, kubeconfi
 		return nil, err
 	}
 	if s.path == "" {
-		if node, err := installed.Offline(ctx, h, kubeconfigPath); err == nil {
+		if self, err := node.Offline(ctx, h, kubeconfigPath); err == nil {
 			if s.flags.Changed("cert-dir") {
-				node.Cluster.CertificatesDir = cfg.Cluster.CertificatesDir
+				self.Cluster.CertificatesDir = cfg.Cluster.CertificatesDir
 			}
-			return node, nil
+			return self, nil
 		}
 	}
 	return resolve.FirstNode(ctx, h, cfg, needsEndpoint && cfg.Cluster.ControlPlaneEndpoint == "")

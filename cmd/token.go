@@ -16,16 +16,17 @@ import (
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
 	"slipway/api"
-	"slipway/app/cluster"
-	"slipway/app/host"
-	"slipway/app/kubeconfig"
-	"slipway/app/report"
-	"slipway/app/resolve"
-	"slipway/app/token"
+	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/client/cluster"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/node/resolve"
+	"slipway/app/objects/token"
 )
 
-// apiPatience bounds the retries of a command that a person waits for at a prompt.
-const apiPatience = 15 * time.Second
+// apiTimeout bounds the retries of a command that a person waits for at a prompt.
+const apiTimeout = 15 * time.Second
 
 // tokenCommands share the flags of their parent.
 type tokenCommands struct {
@@ -61,13 +62,13 @@ func findKubeconfig(cmd *cobra.Command, h *host.Host) string {
 func (t *tokenCommands) open(cmd *cobra.Command) (*host.Host, *kubeconfig.File, *cluster.Client, error) {
 	h := t.host("token")
 	if t.dryRun {
-		h = h.Rehearsal()
+		h = h.AsDryRun()
 	}
 	file, err := kubeconfig.Load(h, findKubeconfig(cmd, h))
 	if err != nil {
 		return h, nil, nil, err
 	}
-	client, err := cluster.Connect(h, file, apiPatience)
+	client, err := cluster.Connect(h, file, apiTimeout)
 	return h, file, client, err
 }
 
@@ -145,10 +146,7 @@ func (t *tokenCommands) list() *cobra.Command {
 			if i > 0 && out.format == "yaml" {
 				fmt.Fprintln(t.Stdout, "---")
 			}
-			if err := emit(t.Stdout, out, struct {
-				header
-				api.BootstrapToken
-			}{header{"BootstrapToken", kubeadmOutput}, listed}); err != nil {
+			if err := emit(t.Stdout, out, output.BootstrapToken{Header: output.KubeadmKind("BootstrapToken"), BootstrapToken: listed}); err != nil {
 				return err
 			}
 		}

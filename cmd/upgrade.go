@@ -6,10 +6,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/api"
-	"slipway/app/host"
-	"slipway/app/resolve"
-	"slipway/app/token"
-	"slipway/phases"
+	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/node/resolve"
+	"slipway/phases/upgrade"
 )
 
 func (c *cli) upgrade() *cobra.Command {
@@ -58,7 +58,7 @@ func (s *settings) upgradeTargetFlags(path string, of func(*api.Config) *api.Upg
 
 const printConfigUsage = "Print the ClusterConfiguration that the upgrade uses"
 
-func (c *cli) runUpgrade(cmd *cobra.Command, workflow *phases.Upgrade, out *output) error {
+func (c *cli) runUpgrade(cmd *cobra.Command, workflow *upgrade.Upgrade, out *outputFlag) error {
 	if err := out.begin(c.printer); err != nil {
 		return err
 	}
@@ -66,12 +66,12 @@ func (c *cli) runUpgrade(cmd *cobra.Command, workflow *phases.Upgrade, out *outp
 		if err := workflow.Run(ctx, h); err != nil {
 			return err
 		}
-		return c.emitResult(out, h, token.Invitation{}, workflow.Timings)
+		return c.emitResult(out, h, output.Invitation{}, workflow.Timings)
 	})
 }
 
 func (c *cli) upgradeApply() *cobra.Command {
-	workflow := &phases.Upgrade{First: true, Stdout: c.Stdout}
+	workflow := &upgrade.Upgrade{First: true, Stdout: c.Stdout}
 	cmd := &cobra.Command{
 		Use:   "apply [VERSION]",
 		Short: "Upgrade the first control-plane node and the cluster's config",
@@ -102,7 +102,7 @@ func (c *cli) upgradeApply() *cobra.Command {
 }
 
 func (c *cli) upgradeNode() *cobra.Command {
-	workflow := &phases.Upgrade{Stdout: c.Stdout}
+	workflow := &upgrade.Upgrade{Stdout: c.Stdout}
 	cmd := &cobra.Command{
 		Use:     "node",
 		Short:   "Upgrade a further control-plane node, or a worker",
@@ -125,7 +125,7 @@ func (c *cli) upgradeNode() *cobra.Command {
 }
 
 func (c *cli) upgradeRollback() *cobra.Command {
-	workflow := &phases.Rollback{}
+	workflow := &upgrade.Rollback{}
 	cmd := &cobra.Command{
 		Use:   "rollback",
 		Short: "Take this node back to the state that its last upgrade saved",

@@ -8,28 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/api/release"
-	"slipway/app/report"
-	"slipway/app/upgrade"
-	"slipway/phases"
+	"slipway/app/base/report"
+	"slipway/phases/upgrade"
 )
 
-// configVersion says that a component's config needs no conversion, which holds for every version served.
-type configVersion struct {
-	Group     string `json:"group"`
-	Current   string `json:"currentVersion"`
-	Preferred string `json:"preferredVersion"`
-	Manual    bool   `json:"manualUpgradeRequired"`
-}
-
-type upgradePlan struct {
-	header
-	Available      []upgrade.Available `json:"availableUpgrades"`
-	ConfigVersions []configVersion     `json:"configVersions"`
-}
-
 func (c *cli) upgradePlan() *cobra.Command {
-	workflow := &phases.Upgrade{First: true}
+	workflow := &upgrade.Upgrade{First: true}
 	cmd := &cobra.Command{
 		Use:     "plan [VERSION]",
 		Short:   "Check the cluster, and list what an upgrade would change",
@@ -62,7 +48,7 @@ func (c *cli) upgradePlan() *cobra.Command {
 		if out.isText() {
 			return c.printPlan(available)
 		}
-		return emit(c.Stdout, out, upgradePlan{header{"UpgradePlan", kubeadmOutput}, available, []configVersion{
+		return emit(c.Stdout, out, output.UpgradePlan{Header: output.KubeadmKind("UpgradePlan"), Available: available, ConfigVersions: []output.ConfigVersion{
 			{Group: "kubeproxy.config.k8s.io", Current: "v1alpha1", Preferred: "v1alpha1"},
 			{Group: "kubelet.config.k8s.io", Current: "v1beta1", Preferred: "v1beta1"},
 		}})
@@ -70,7 +56,7 @@ func (c *cli) upgradePlan() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) printPlan(available []upgrade.Available) error {
+func (c *cli) printPlan(available []output.AvailableUpgrade) error {
 	if len(available) == 0 {
 		_, err := fmt.Fprintln(c.Stdout, "There is no newer version to upgrade to.")
 		return err
@@ -88,7 +74,7 @@ func (c *cli) printPlan(available []upgrade.Available) error {
 	return nil
 }
 
-func printSteps(w io.Writer, steps []upgrade.Step, kubelets bool) error {
+func printSteps(w io.Writer, steps []output.UpgradeStep, kubelets bool) error {
 	rows := [][]string{{"COMPONENT", "NODE", "CURRENT", "TARGET"}}
 	for _, step := range steps {
 		if kubelets == (step.Name == string(release.Kubelet)) {
@@ -99,7 +85,7 @@ func printSteps(w io.Writer, steps []upgrade.Step, kubelets bool) error {
 }
 
 func (c *cli) upgradeDiff() *cobra.Command {
-	workflow := &phases.Upgrade{First: true, Stdout: c.Stdout}
+	workflow := &upgrade.Upgrade{First: true, Stdout: c.Stdout}
 	cmd := &cobra.Command{
 		Use:     "diff [VERSION]",
 		Short:   "Show how an upgrade would change this node's manifests",

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"slipway/api"
-	"slipway/app/report"
+	"slipway/app/base/report"
 	"slipway/phases"
 )
 

@@ -11,9 +11,10 @@ import (
 	apiversion "k8s.io/apimachinery/pkg/version"
 	"sigs.k8s.io/yaml"
 
+	"slipway/api/output"
 	"slipway/api/release"
-	"slipway/app/report"
-	"slipway/app/resolve"
+	"slipway/app/base/report"
+	"slipway/app/node/resolve"
 )
 
 // These are set by the linker.
@@ -33,14 +34,10 @@ func (c *cli) version() *cobra.Command {
 	}
 	format := cmd.Flags().StringP("output", "o", "", "The format: short, json or yaml")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		info := struct {
-			Client     apiversion.Info `json:"clientVersion"`
-			Slipway    string          `json:"slipwayVersion"`
-			Kubernetes string          `json:"kubernetesVersions"`
-		}{apiversion.Info{
+		info := output.Version{Client: apiversion.Info{
 			GitVersion: Version(), GitCommit: commit, BuildDate: buildDate,
 			GoVersion: runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,
-		}, Version(), release.Range()}
+		}, Slipway: Version(), Kubernetes: release.Range()}
 		line := fmt.Sprintf("slipway %s for Kubernetes %s (%s, %s)", info.Slipway, info.Kubernetes, info.Client.GoVersion, info.Client.Platform)
 		if c.program == "kubeadm" {
 			served, err := resolve.Installed(cmd.Context(), c.host("version"))

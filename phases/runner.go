@@ -1,5 +1,5 @@
-// Package phases holds the workflows. Each is a list of phases, from which the runner, the
-// `phase` subcommands and --skip-phases all work.
+// Package phases runs a workflow: a list of phases, from which the `phase` subcommands and
+// --skip-phases work too. Each workflow has a package below this one.
 package phases
 
 import (
@@ -12,8 +12,9 @@ import (
 	"time"
 
 	"slipway/api"
-	"slipway/app/host"
-	"slipway/app/report"
+	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
 )
 
 // Phase is one step of a workflow. It has either Run or Sub.
@@ -33,8 +34,8 @@ type Phase struct {
 // Step makes something exist, given what exists.
 type Step func(context.Context, *host.Host) error
 
-// atOnce is the After of a phase that waits for no sibling.
-var atOnce = []string{}
+// AtOnce is the After of a phase that waits for no sibling.
+var AtOnce = []string{}
 
 // Selection picks phases by paths such as "certs" or "certs/apiserver".
 type Selection struct {
@@ -49,25 +50,19 @@ func (s Selection) Whole() bool { return s.Only == "" }
 // Includes reports whether the phase at path, which has no sub-phases, runs.
 func (s Selection) Includes(path string) bool {
 	if !s.Whole() {
-		return below(path, s.Only)
+		return Below(path, s.Only)
 	}
-	return !slices.ContainsFunc(s.Skip, func(skipped string) bool { return below(path, skipped) })
-}
-
-// Timing is how long a phase took. It is part of the JSON output.
-type Timing struct {
-	Phase   string  `json:"phase"`
-	Seconds float64 `json:"seconds"`
+	return !slices.ContainsFunc(s.Skip, func(skipped string) bool { return Below(path, skipped) })
 }
 
 // Workflow is what every workflow has: the phases chosen, and afterwards their times.
 type Workflow struct {
 	Selection
-	Timings []Timing
+	Timings []output.Timing
 }
 
-// resolve checks the names to skip, and replaces each alias.
-func (w *Workflow) resolve(h *host.Host, list []Phase) error {
+// ResolveNames checks the names to skip, and replaces each alias.
+func (w *Workflow) ResolveNames(h *host.Host, list []Phase) error {
 	paths := map[string]string{}
 	var known []string
 	for _, phase := range list {
@@ -97,8 +92,8 @@ func (w *Workflow) resolve(h *host.Host, list []Phase) error {
 	return nil
 }
 
-// run starts each chosen phase once those that it waits for are done. The first failure stops all.
-func (w *Workflow) run(ctx context.Context, h *host.Host, list []Phase) error {
+// RunPhases starts each chosen phase once those that it waits for are done. The first failure stops all.
+func (w *Workflow) RunPhases(ctx context.Context, h *host.Host, list []Phase) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	tasks := flatten(h.Log, list)
@@ -124,7 +119,7 @@ func (w *Workflow) run(ctx context.Context, h *host.Host, list []Phase) error {
 		t.log.Release()
 		<-t.done
 		if t.took > 0 {
-			w.Timings = append(w.Timings, Timing{Phase: t.path, Seconds: t.took.Round(time.Millisecond).Seconds()})
+			w.Timings = append(w.Timings, output.Timing{Phase: t.path, Seconds: t.took.Round(time.Millisecond).Seconds()})
 		}
 	}
 	running.Wait()
@@ -151,7 +146,7 @@ func flatten(log *report.Log, list []Phase) []*task {
 		for _, path := range paths {
 			before := len(found)
 			for _, t := range tasks {
-				if below(t.path, path) {
+				if Below(t.path, path) {
 					found = append(found, t)
 				}
 			}
@@ -176,4 +171,8 @@ func flatten(log *report.Log, list []Phase) []*task {
 	return tasks
 }
 
-func below(path, parent string) bool { return path == parent || strings.HasPrefix(path, parent+"/") }
+// Below reports whether path is the phase parent or one of its sub-phases.
+func Below(path, parent string) bool { return path == parent || strings.HasPrefix(path, parent+"/") }
+
+// Confirm asks the operator a question, and returns an error unless the answer is yes.
+type Confirm func(question string) error

@@ -9,8 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"slipway/app/host"
-	"slipway/app/report"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
 )
 
 func TestRunner(t *testing.T) {
@@ -40,7 +40,7 @@ func TestRunner(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			list := []Phase{
 				{Name: "a", Run: sleeping("a", 1)},
-				{Name: "b", Sub: []Phase{{Name: "slow", Run: sleeping("slow", 10)}, {Name: "quick", Aliases: []string{"old"}, After: atOnce, Run: sleeping("quick", 2)}}},
+				{Name: "b", Sub: []Phase{{Name: "slow", Run: sleeping("slow", 10)}, {Name: "quick", Aliases: []string{"old"}, After: AtOnce, Run: sleeping("quick", 2)}}},
 				{Name: "c", After: []string{"a"}, Run: sleeping("c", 1)},
 				{Name: "d", Run: sleeping("d", 1)},
 			}
@@ -49,9 +49,9 @@ func TestRunner(t *testing.T) {
 			}
 			var out strings.Builder
 			h, w, start := host.New(t.TempDir(), report.NewPrinter(&out, io.Discard).Log("")), Workflow{Selection: test.selection}, time.Now()
-			err := w.resolve(h, list)
+			err := w.ResolveNames(h, list)
 			if err == nil {
-				err = w.run(t.Context(), h, list)
+				err = w.RunPhases(t.Context(), h, list)
 			}
 			if err != nil {
 				out.WriteString(err.Error())
@@ -60,15 +60,5 @@ func TestRunner(t *testing.T) {
 				t.Errorf("%s: got %q after %s", name, got, time.Since(start))
 			}
 		})
-	}
-}
-
-func TestEveryWorkflowNamesOnlyEarlierPhases(t *testing.T) {
-	for _, list := range [][]Phase{new(Init).Phases(), new(Join).Phases(), new(Reset).Phases(), new(Upgrade).Phases(), (&Upgrade{First: true}).Phases()} {
-		for _, task := range flatten(report.Discard(), list) {
-			if task.run == nil {
-				t.Errorf("%s does nothing", task.path)
-			}
-		}
 	}
 }

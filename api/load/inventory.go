@@ -143,7 +143,7 @@ func breaksFlag(r rune) bool {
 	return unicode.IsSpace(r) || unicode.IsControl(r) || strings.ContainsRune("\"\\`", r)
 }
 
-// inventoryHost returns the one spelling of an address, or else how to mend it.
+// inventoryHost returns the one spelling of an address, or else how to fix it.
 func inventoryHost(text string) (host, fix string) {
 	endpoint, err := api.ParseEndpoint(text)
 	if address, notIP := netip.ParseAddr(endpoint.Host); notIP == nil && endpoint.Port == 0 {

@@ -158,7 +158,7 @@ func (s *source) add(problem api.Problem) {
 		return
 	}
 	if s.counts[problem.Severity]++; s.full(problem.Severity) {
-		problem.Field, problem.Message, problem.Fix = api.Field{}, "further problems are not listed", "mend the ones above first"
+		problem.Field, problem.Message, problem.Fix = api.Field{}, "further problems are not listed", "fix the ones above first"
 	}
 	s.problems = append(s.problems, problem.Conceal())
 }

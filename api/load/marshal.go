@@ -61,7 +61,7 @@ func withHeader(data []byte, kind api.Kind) ([]byte, error) {
 }
 
 // Migrate rewrites a config of any version as v1beta4, and invents no value. The result is nil if
-// the file has an Error. Settings that convert but will not work are warnings, to be mended in
+// the file has an Error. Settings that convert but will not work are warnings, to be fixed in
 // the new file.
 func Migrate(name string, data []byte) ([]byte, api.Problems) {
 	s := &source{name: shown(name), migrating: true}

@@ -110,7 +110,7 @@ func (f field) warnf(format string, args ...any) *finding {
 }
 
 // breaksf reports what cannot work as it is generated. That is only a warning where patches may
-// mend it, and for a cluster that is being joined, which evidently runs.
+// fix it, and for a cluster that is being joined, which evidently runs.
 func (f field) breaksf(format string, args ...any) *finding {
 	if f.checker.joining() || slices.ContainsFunc(f.checker.nodes, func(n node) bool { return n.patches.Directory != "" }) {
 		return f.warnf(format, args...)

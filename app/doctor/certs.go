@@ -12,10 +12,11 @@ import (
 	"time"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/api/release"
-	"slipway/app/kubeconfig"
-	"slipway/app/manifest"
-	"slipway/app/pki"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
 )
 
 const (
@@ -32,9 +33,9 @@ func (e *exam) certsDir() pki.Dir {
 	return pki.Dir(filepath.Dir(ca))
 }
 
-func (e *exam) checkCertificates(context.Context) []Finding {
+func (e *exam) checkCertificates(context.Context) []output.Finding {
 	dir := e.certsDir()
-	var findings []Finding
+	var findings []output.Finding
 	var expiries []time.Time
 	for _, spec := range pki.Specs {
 		path := dir.Cert(spec.File)
@@ -48,17 +49,17 @@ func (e *exam) checkCertificates(context.Context) []Finding {
 			continue
 		}
 		if err != nil {
-			findings = append(findings, found(Problem, "%v", err).fix("%s", remake))
+			findings = append(findings, found(Problem, "%v", err).WithFix("%s", remake))
 			continue
 		}
 		expiries = append(expiries, chain[0].NotAfter)
 		findings = append(findings, e.judgeDates(path, chain[0], renewWithin, renew)...)
 		if err := e.fits(dir, spec, chain); err != nil {
-			findings = append(findings, found(Problem, "%s: %v", path, err).fix("%s", remake))
+			findings = append(findings, found(Problem, "%s: %v", path, err).WithFix("%s", remake))
 		}
 		if missing := (pki.Identity{SANs: e.namesOf(spec.File)}).MissingFrom(chain[0]); len(missing) > 0 {
 			findings = append(findings, found(Problem, "%s is not valid for %s", path, strings.Join(missing, ", ")).
-				fix("add that to its SANs in the config, and run `slipway reconfigure --config FILE`; or, with the API down, %s", remake))
+				WithFix("add that to its SANs in the config, and run `slipway reconfigure --config FILE`; or, with the API down, %s", remake))
 		}
 	}
 	if expiries == nil {
@@ -125,15 +126,15 @@ func (e *exam) namesOf(file string) []string {
 	return nil
 }
 
-func (e *exam) judgeDates(what string, cert *x509.Certificate, notice time.Duration, renew string) []Finding {
+func (e *exam) judgeDates(what string, cert *x509.Certificate, notice time.Duration, renew string) []output.Finding {
 	switch left := cert.NotAfter.Sub(e.now); {
 	case e.now.Before(cert.NotBefore):
-		return []Finding{found(Problem, "%s is not valid before %s", what, cert.NotBefore.Format(time.RFC3339)).
-			fix("set this machine's clock, which says %s", e.now.UTC().Format(time.RFC3339))}
+		return []output.Finding{found(Problem, "%s is not valid before %s", what, cert.NotBefore.Format(time.RFC3339)).
+			WithFix("set this machine's clock, which says %s", e.now.UTC().Format(time.RFC3339))}
 	case left < 0:
-		return []Finding{found(Problem, "%s expired at %s", what, cert.NotAfter.Format(time.RFC3339)).fix("%s", renew)}
+		return []output.Finding{found(Problem, "%s expired at %s", what, cert.NotAfter.Format(time.RFC3339)).WithFix("%s", renew)}
 	case left < notice:
-		return []Finding{found(Warning, "%s expires at %s", what, cert.NotAfter.Format(time.RFC3339)).fix("%s", renew)}
+		return []output.Finding{found(Warning, "%s expires at %s", what, cert.NotAfter.Format(time.RFC3339)).WithFix("%s", renew)}
 	}
 	return nil
 }
@@ -149,8 +150,8 @@ func (e *exam) kubeconfigs() []string {
 	return paths
 }
 
-func (e *exam) checkKubeconfigs(context.Context) []Finding {
-	var findings []Finding
+func (e *exam) checkKubeconfigs(context.Context) []output.Finding {
+	var findings []output.Finding
 	var names []string
 	for _, path := range e.kubeconfigs() {
 		names = append(names, filepath.Base(path))
@@ -159,14 +160,14 @@ func (e *exam) checkKubeconfigs(context.Context) []Finding {
 	return orOK(findings, "valid: %s", strings.Join(names, ", "))
 }
 
-func (e *exam) checkKubeconfig(path string) []Finding {
+func (e *exam) checkKubeconfig(path string) []output.Finding {
 	name := filepath.Base(path)
 	renew := "run `slipway certs renew " + name + " --restart`, and replace any copies of the file"
 	remake := "move it away and run `slipway init phase kubeconfig " + strings.TrimSuffix(name, ".conf") + " --config FILE`"
 	if path == e.kubeletKubeconfig() {
 		if !e.Exists(path) && e.Exists(kubeconfig.Path(kubeconfig.BootstrapKubelet)) {
-			return []Finding{found(Problem, "the kubelet has not got its certificate yet, so there is no %s", path).
-				fix("mend any problem with the kubelet below, then run the join again, with a new token if that one has expired")}
+			return []output.Finding{found(Problem, "the kubelet has not got its certificate yet, so there is no %s", path).
+				WithFix("fix any problem with the kubelet below, then run the join again, with a new token if that one has expired")}
 		}
 		remake = "make a new one on a control-plane node with `slipway kubeconfig user --org system:nodes --client-name system:node:" + e.name +
 			"`, put it there and restart the kubelet; or " + rejoin
@@ -190,10 +191,10 @@ func (e *exam) checkKubeconfig(path string) []Finding {
 		chain, err = file.ClientCerts(e.Host)
 	}
 	if err != nil {
-		return []Finding{found(Problem, "%v", err).fix("%s", remake)}
+		return []output.Finding{found(Problem, "%v", err).WithFix("%s", remake)}
 	}
 	if err := e.issuedBy(pki.ClusterCA, chain); err != nil {
-		return []Finding{found(Problem, "the certificate in %s is %v", path, err).fix("%s", remake)}
+		return []output.Finding{found(Problem, "the certificate in %s is %v", path, err).WithFix("%s", remake)}
 	}
 	notice := renewWithin
 	if path == e.kubeletKubeconfig() && file.User.ClientCertificate != "" {

@@ -11,9 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"slipway/api/output"
 	"slipway/api/release"
-	"slipway/app/cluster"
-	"slipway/app/etcd"
+	"slipway/app/client/cluster"
+	"slipway/app/client/etcd"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 	settleTime = time.Minute
 )
 
-func (e *exam) checkEtcd(ctx context.Context) []Finding {
+func (e *exam) checkEtcd(ctx context.Context) []output.Finding {
 	pod := e.pods[release.Etcd]
 	if pod == nil {
 		return nil
@@ -31,12 +32,12 @@ func (e *exam) checkEtcd(ctx context.Context) []Finding {
 	local := etcd.LocalOf(pod)
 	client, err := etcd.Connect(e.Host, e.certsDir(), local.ClientURLs, etcdAnswerTime)
 	if err != nil {
-		return []Finding{found(Unknown, "%v", err)}
+		return []output.Finding{found(Unknown, "%v", err)}
 	}
 	defer client.Close()
 	members, err := client.Examine(ctx, e.Host)
 	if err != nil {
-		return []Finding{found(Unknown, "this node's member does not answer; run doctor on another control-plane node to see the rest")}
+		return []output.Finding{found(Unknown, "this node's member does not answer; run doctor on another control-plane node to see the rest")}
 	}
 	quota, _ := strconv.ParseInt(e.flag(release.Etcd, "quota-backend-bytes"), 10, 64)
 	if quota <= 0 {
@@ -45,13 +46,13 @@ func (e *exam) checkEtcd(ctx context.Context) []Finding {
 	return judgeEtcd(members, quota)
 }
 
-func judgeEtcd(members etcd.Members, quota int64) []Finding {
+func judgeEtcd(members etcd.Members, quota int64) []output.Finding {
 	const shrink = "compact and defragment each member with etcdctl, or raise quota-backend-bytes"
-	var findings []Finding
+	var findings []output.Finding
 	voters := members.Voters()
 	if !members.HasQuorum() {
 		findings = append(findings, found(Problem, "etcd has no quorum: it needs %d of its %d voting members", members.Quorum(), len(voters)).
-			fix("bring back the members that do not answer; if they are lost for good, run `slipway etcd recover`"))
+			WithFix("bring back the members that do not answer; if they are lost for good, run `slipway etcd recover`"))
 	}
 	// Every member reports the alarms of all.
 	alarms := map[string]bool{}
@@ -60,12 +61,12 @@ func judgeEtcd(members etcd.Members, quota int64) []Finding {
 		switch {
 		case member.Learner:
 			findings = append(findings, found(Warning, "the member %s is a learner, so its join has not finished and no other can begin", member.Label()).
-				fix("run the same join again on that node, or %s", remove))
+				WithFix("run the same join again on that node, or %s", remove))
 		case member.Problem != nil && (!member.Answers || members.HasQuorum()):
 			findings = append(findings, found(Problem, "the member %s is not healthy: %v", member.Label(), member.Problem).
-				fix("run doctor on that node; if the node is gone for good, %s", remove))
+				WithFix("run doctor on that node; if the node is gone for good, %s", remove))
 		case member.DBSize > quota/10*8:
-			findings = append(findings, found(Warning, "the database of %s takes %d of %d MiB", member.Label(), member.DBSize/mebibyte, quota/mebibyte).fix(shrink))
+			findings = append(findings, found(Warning, "the database of %s takes %d of %d MiB", member.Label(), member.DBSize/mebibyte, quota/mebibyte).WithFix(shrink))
 		}
 		for _, alarm := range member.Alarms {
 			if alarm = strings.Join(strings.Fields(alarm), " "); alarms[alarm] {
@@ -76,17 +77,17 @@ func judgeEtcd(members etcd.Members, quota int64) []Finding {
 			if strings.Contains(alarm, "NOSPACE") {
 				fix = shrink + ", then run `etcdctl alarm disarm`"
 			}
-			findings = append(findings, found(Problem, "etcd takes no writes, because of the alarm %s", alarm).fix("%s", fix))
+			findings = append(findings, found(Problem, "etcd takes no writes, because of the alarm %s", alarm).WithFix("%s", fix))
 		}
 	}
 	return orOK(findings, "%d of %d members are healthy, with no alarm", len(members.Healthy()), len(members))
 }
 
 // checkNode asks with the kubelet's credentials, so it sees the API as the kubelet does.
-func (e *exam) checkNode(ctx context.Context) []Finding {
+func (e *exam) checkNode(ctx context.Context) []output.Finding {
 	client, err := cluster.Open(e.Host, e.kubeletKubeconfig(), answerTime)
 	if err != nil {
-		return []Finding{found(Unknown, "the kubelet's kubeconfig cannot be used")}
+		return []output.Finding{found(Unknown, "the kubelet's kubeconfig cannot be used")}
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
@@ -97,41 +98,41 @@ func (e *exam) checkNode(ctx context.Context) []Finding {
 		server, _ := client.Version(ctx)
 		return append(judgeNode(node, e.now.Sub(node.CreationTimestamp.Time)), judgeSkew(node.Status.NodeInfo.KubeletVersion, server)...)
 	case apierrors.IsNotFound(err):
-		return []Finding{found(Problem, "the cluster has no Node %s", e.name).
-			fix("if the kubelet has just started, look again; otherwise restart it, since it registers only when it starts, and check that the host name or --hostname-override is still %s", e.name)}
+		return []output.Finding{found(Problem, "the cluster has no Node %s", e.name).
+			WithFix("if the kubelet has just started, look again; otherwise restart it, since it registers only when it starts, and check that the host name or --hostname-override is still %s", e.name)}
 	case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
-		return []Finding{found(Problem, "the API refuses the kubelet's credentials: %v", err).fix("mend any problem with its kubeconfig above; otherwise %s", rejoin)}
+		return []output.Finding{found(Problem, "the API refuses the kubelet's credentials: %v", err).WithFix("fix any problem with its kubeconfig above; otherwise %s", rejoin)}
 	}
-	return []Finding{found(Problem, "the API at %s cannot be reached: %v", client.Config.Host, err).
-		fix("mend any problem above; otherwise run doctor on a control-plane node, and check the route, firewall and load balancer on the way")}
+	return []output.Finding{found(Problem, "the API at %s cannot be reached: %v", client.Config.Host, err).
+		WithFix("fix any problem above; otherwise run doctor on a control-plane node, and check the route, firewall and load balancer on the way")}
 }
 
 // judgeSkew only warns, since such a node mostly works.
-func judgeSkew(kubeletVersion, serverVersion string) []Finding {
+func judgeSkew(kubeletVersion, serverVersion string) []output.Finding {
 	own, ownErr := version.ParseSemantic(kubeletVersion)
 	server, serverErr := version.ParseSemantic(serverVersion)
 	switch {
 	case ownErr != nil || serverErr != nil:
 	case own.Minor() > server.Minor():
-		return []Finding{found(Warning, "the kubelet (%s) is newer than the API server (%s), which Kubernetes does not support", kubeletVersion, serverVersion).
-			fix("upgrade the control plane, or install kubelet %s", serverVersion)}
+		return []output.Finding{found(Warning, "the kubelet (%s) is newer than the API server (%s), which Kubernetes does not support", kubeletVersion, serverVersion).
+			WithFix("upgrade the control plane, or install kubelet %s", serverVersion)}
 	case own.Minor()+release.MaxKubeletLag < server.Minor():
-		return []Finding{found(Warning, "the kubelet (%s) is more than %d minor versions behind the API server (%s)", kubeletVersion, release.MaxKubeletLag, serverVersion).
-			fix("run `slipway upgrade node`, and install kubelet %s", serverVersion)}
+		return []output.Finding{found(Warning, "the kubelet (%s) is more than %d minor versions behind the API server (%s)", kubeletVersion, release.MaxKubeletLag, serverVersion).
+			WithFix("run `slipway upgrade node`, and install kubelet %s", serverVersion)}
 	}
 	return nil
 }
 
-func judgeNode(node *corev1.Node, age time.Duration) []Finding {
+func judgeNode(node *corev1.Node, age time.Duration) []output.Finding {
 	subject := "Node " + node.Name
 	if age < settleTime {
 		subject += " registered only " + max(age, 0).Round(time.Second).String() + " ago and"
 	}
-	var findings []Finding
+	var findings []output.Finding
 	for _, taint := range node.Spec.Taints {
 		if taint.Key == cluster.UninitializedTaint {
 			findings = append(findings, found(Problem, "%s is waiting for an external cloud provider to initialize it (taint %s)", subject, taint.Key).
-				fix("install the provider's cloud-controller-manager, or read its log; until then ordinary pods are not scheduled here"))
+				WithFix("install the provider's cloud-controller-manager, or read its log; until then ordinary pods are not scheduled here"))
 		}
 	}
 	for _, condition := range node.Status.Conditions {
@@ -139,7 +140,7 @@ func judgeNode(node *corev1.Node, age time.Duration) []Finding {
 		case corev1.NodeDiskPressure, corev1.NodeMemoryPressure, corev1.NodePIDPressure:
 			if condition.Status == corev1.ConditionTrue {
 				findings = append(findings, found(Problem, "Node %s is under %s, so pods are evicted", node.Name, condition.Type).
-					fix("free some of that resource on this machine"))
+					WithFix("free some of that resource on this machine"))
 			}
 		}
 	}
@@ -147,10 +148,10 @@ func judgeNode(node *corev1.Node, age time.Duration) []Finding {
 	case !reported || ready.Status == corev1.ConditionTrue:
 	case age < settleTime:
 		findings = append(findings, found(Warning, "%s is not Ready yet: %s", subject, ready.Message).
-			fix("mend any problem here, and look again in a minute"))
+			WithFix("fix any problem here, and look again in a minute"))
 	default:
 		findings = append(findings, found(Problem, "%s is not Ready: %s", subject, ready.Message).
-			fix("mend the other problems here; the kubelet then reports again within ten seconds"))
+			WithFix("fix the other problems here; the kubelet then reports again within ten seconds"))
 	}
 	return orOK(findings, "Node %s is Ready", node.Name)
 }

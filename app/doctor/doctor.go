@@ -12,13 +12,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/api/output"
 	"slipway/api/release"
-	"slipway/app/cri"
-	"slipway/app/diagnose"
-	"slipway/app/host"
-	"slipway/app/kubeconfig"
-	"slipway/app/kubelet"
-	"slipway/app/manifest"
+	"slipway/app/base/host"
+	"slipway/app/check/diagnose"
+	"slipway/app/client/cri"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
 )
 
 const (
@@ -45,7 +46,7 @@ type exam struct {
 type check struct {
 	name string
 	// run returns nothing if the check does not apply to this node.
-	run func(context.Context) []Finding
+	run func(context.Context) []output.Finding
 }
 
 func (e *exam) checks() []check {
@@ -62,26 +63,26 @@ func (e *exam) checks() []check {
 		{"manifests", e.checkManifests},
 	}
 	for _, component := range manifest.Present(e.Host) {
-		checks = append(checks, check{string(component), func(ctx context.Context) []Finding { return e.checkPod(ctx, component) }})
+		checks = append(checks, check{string(component), func(ctx context.Context) []output.Finding { return e.checkPod(ctx, component) }})
 	}
 	return append(checks, check{"etcd-cluster", e.checkEtcd}, check{"node", e.checkNode}, check{"pod-network", e.checkPodNetwork})
 }
 
 // Examine runs every check. An empty socket means the one that the kubelet uses.
-func Examine(ctx context.Context, h *host.Host, socket string) Report {
+func Examine(ctx context.Context, h *host.Host, socket string) output.DoctorReport {
 	e := newExam(ctx, h, socket)
 	checks := e.checks()
 	if !e.isNode() {
 		checks = checks[:1]
 	}
-	results := make([][]Finding, len(checks))
+	results := make([][]output.Finding, len(checks))
 	var running sync.WaitGroup
 	for i, check := range checks {
 		running.Go(func() { results[i] = check.run(ctx) })
 	}
 	running.Wait()
 
-	report := Report{APIVersion: FormatVersion, Node: e.name, ControlPlane: h.Exists(manifest.Path(release.APIServer))}
+	report := output.DoctorReport{APIVersion: output.DoctorVersion, Node: e.name, ControlPlane: h.Exists(manifest.Path(release.APIServer))}
 	for i, findings := range results {
 		for _, finding := range findings {
 			finding.Check = checks[i].name
@@ -133,10 +134,10 @@ func (e *exam) isNode() bool {
 }
 
 // diagnosed returns what the component's own logs show to be wrong with it.
-func (e *exam) diagnosed(component release.Component) []Finding {
+func (e *exam) diagnosed(component release.Component) []output.Finding {
 	for _, problem := range e.problems() {
 		if problem.Component == component {
-			return []Finding{{Status: Problem, Message: problem.Error(), Evidence: problem.Evidence, Fix: problem.Fix}}
+			return []output.Finding{{Status: Problem, Message: problem.Error(), Evidence: problem.Evidence, Fix: problem.Fix}}
 		}
 	}
 	return nil

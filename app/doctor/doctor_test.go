@@ -13,14 +13,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/api/release"
-	"slipway/app/checkpoint"
-	"slipway/app/cluster"
-	"slipway/app/etcd"
-	"slipway/app/host"
-	"slipway/app/kubeconfig"
-	"slipway/app/pki"
-	"slipway/app/report"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/client/cluster"
+	"slipway/app/client/etcd"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/pki"
+	"slipway/app/saved/checkpoint"
 )
 
 // newHost is a root with these files, on which no program can be run.
@@ -42,9 +43,9 @@ func must(t *testing.T, err error) {
 }
 
 // expect matches each finding, as "status message", with the beginning and the end of a pattern "a*b".
-func expect(t *testing.T, findings []Finding, patterns ...string) {
+func expect(t *testing.T, findings []output.Finding, patterns ...string) {
 	t.Helper()
-	matches := slices.EqualFunc(findings, patterns, func(finding Finding, pattern string) bool {
+	matches := slices.EqualFunc(findings, patterns, func(finding output.Finding, pattern string) bool {
 		start, later, _ := strings.Cut(pattern, "*")
 		rest, starts := strings.CutPrefix(fmt.Sprint(finding.Status, " ", finding.Message), start)
 		return starts && strings.Contains(rest, later) && (finding.Fix != "") == (finding.Status == Problem || finding.Status == Warning)
@@ -57,8 +58,8 @@ func expect(t *testing.T, findings []Finding, patterns ...string) {
 func TestBlankMachine(t *testing.T) {
 	got := Examine(t.Context(), newHost(t, nil), "")
 	expect(t, got.Findings, "problem *not a node")
-	if got.Problems != 1 || !strings.HasPrefix(got.Text(), "PROBLEM  setup") {
-		t.Errorf("got %d problems and the text %q", got.Problems, got.Text())
+	if got.Problems != 1 || !strings.HasPrefix(Text(got), "PROBLEM  setup") {
+		t.Errorf("got %d problems and the text %q", got.Problems, Text(got))
 	}
 }
 

@@ -8,12 +8,13 @@ import (
 	"net/url"
 	"strings"
 
+	"slipway/api/output"
 	"slipway/api/release"
-	"slipway/app/cri"
-	"slipway/app/diagnose"
-	"slipway/app/kubelet"
-	"slipway/app/manifest"
-	"slipway/app/preflight"
+	"slipway/app/check/diagnose"
+	"slipway/app/check/preflight"
+	"slipway/app/client/cri"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
 )
 
 const (
@@ -24,12 +25,12 @@ const (
 	lowPercent = 10
 )
 
-func (e *exam) checkDisk(context.Context) []Finding {
+func (e *exam) checkDisk(context.Context) []output.Finding {
 	dirs := []string{cmp.Or(e.kubelet.Args.Get("root-dir"), kubelet.Dir), "/var/log/pods"}
 	if pod := e.pods[release.Etcd]; pod != nil && manifest.EtcdDataDir(pod) != "" {
 		dirs = append(dirs, manifest.EtcdDataDir(pod))
 	}
-	var findings []Finding
+	var findings []output.Finding
 	least := ^uint64(0)
 	for _, dir := range dirs {
 		space, err := e.Space(dir)
@@ -39,7 +40,7 @@ func (e *exam) checkDisk(context.Context) []Finding {
 		}
 		least = min(least, space.Free)
 		low := found(Warning, "the disk of %s has %d of %d MiB free", dir, space.Free/mebibyte, space.Total/mebibyte).
-			fix("free some space there, or grow the disk")
+			WithFix("free some space there, or grow the disk")
 		if space.Free < fullBelow {
 			low.Status = Problem
 		}
@@ -51,17 +52,17 @@ func (e *exam) checkDisk(context.Context) []Finding {
 }
 
 // checkAddress finds addresses in the node's files that the machine no longer has.
-func (e *exam) checkAddress(context.Context) []Finding {
+func (e *exam) checkAddress(context.Context) []output.Finding {
 	const restore = "give the machine that address again, and make it static"
-	var findings []Finding
+	var findings []output.Finding
 	var named int
-	examine := func(user, text string, status Status, otherwise string) {
+	examine := func(user, text string, status output.Status, otherwise string) {
 		address, err := netip.ParseAddr(text)
 		if err != nil || address.IsUnspecified() || address.IsLoopback() {
 			return
 		}
 		if named++; !preflight.HasAddress(address) {
-			findings = append(findings, found(status, "%s %s, which this machine does not have", user, address).fix("%s; or %s", restore, otherwise))
+			findings = append(findings, found(status, "%s %s, which this machine does not have", user, address).WithFix("%s; or %s", restore, otherwise))
 		}
 	}
 	for _, listener := range hostsOf(e.flag(release.Etcd, "listen-peer-urls")) {
@@ -88,57 +89,57 @@ func hostsOf(urls string) []string {
 	return hosts
 }
 
-func (e *exam) checkRuntime(context.Context) []Finding {
+func (e *exam) checkRuntime(context.Context) []output.Finding {
 	if findings := e.diagnosed(diagnose.Runtime); findings != nil {
 		return findings
 	}
 	info, err := e.runtime()
 	if err != nil {
-		return []Finding{found(Problem, "%v", err).fix("%s", cri.StartAdvice(e.socket))}
+		return []output.Finding{found(Problem, "%v", err).WithFix("%s", cri.StartAdvice(e.socket))}
 	}
 	return orOK(nil, "%s %s answers at %s", info.Name, info.Version, e.socket)
 }
 
-func (e *exam) checkCgroupDriver(context.Context) []Finding {
+func (e *exam) checkCgroupDriver(context.Context) []output.Finding {
 	info, err := e.runtime()
 	switch {
 	case info.TellsKubelet:
 		return orOK(nil, "the kubelet takes its driver, %s, from the runtime", info.CgroupDriver)
 	case err != nil || info.CgroupDriver == "":
-		return []Finding{found(Unknown, "the runtime does not say which driver it uses")}
+		return []output.Finding{found(Unknown, "the runtime does not say which driver it uses")}
 	case e.kubelet.Err != nil:
-		return []Finding{found(Unknown, "the kubelet's config cannot be read")}
+		return []output.Finding{found(Unknown, "the kubelet's config cannot be read")}
 	}
 	if problem, fix := preflight.CgroupDriverMismatch(info, e.kubelet.CgroupDriver()); problem != "" {
 		if e.kubelet.Args.Has("cgroup-driver") {
-			return []Finding{found(Problem, "%s", problem).
-				fix("remove --cgroup-driver, which overrides the kubelet's config, from /etc/default/kubelet, %s or the unit; then restart the kubelet", kubelet.FlagsFile)}
+			return []output.Finding{found(Problem, "%s", problem).
+				WithFix("remove --cgroup-driver, which overrides the kubelet's config, from /etc/default/kubelet, %s or the unit; then restart the kubelet", kubelet.FlagsFile)}
 		}
-		return []Finding{found(Problem, "%s", problem).fix("%s; the kubelet reads %s when it restarts", fix, e.kubelet.Args.Get("config"))}
+		return []output.Finding{found(Problem, "%s", problem).WithFix("%s; the kubelet reads %s when it restarts", fix, e.kubelet.Args.Get("config"))}
 	}
 	return orOK(nil, "the kubelet and the runtime both use %s", info.CgroupDriver)
 }
 
-func (e *exam) checkSwap(context.Context) []Finding {
+func (e *exam) checkSwap(context.Context) []output.Finding {
 	switch devices := preflight.ActiveSwap(e.Host); {
 	case devices == nil:
 		return orOK(nil, "swap is off")
 	case e.kubelet.RefusesSwap():
-		return []Finding{found(Problem, "swap is on (%s), and the kubelet will not start with it", strings.Join(devices, ", ")).fix("%s", preflight.SwapAdvice)}
+		return []output.Finding{found(Problem, "swap is on (%s), and the kubelet will not start with it", strings.Join(devices, ", ")).WithFix("%s", preflight.SwapAdvice)}
 	}
 	return orOK(nil, "swap is on, and the kubelet allows it")
 }
 
-func (e *exam) checkPodNetwork(context.Context) []Finding {
+func (e *exam) checkPodNetwork(context.Context) []output.Finding {
 	info, err := e.runtime()
 	switch {
 	case err != nil:
-		return []Finding{found(Unknown, "the runtime does not answer")}
+		return []output.Finding{found(Unknown, "the runtime does not answer")}
 	case info.NetworkProblem != "":
 		missing := found(Problem, "there is no pod network, so the Node stays NotReady and CoreDNS does not start").
-			fix("install a network add-on; if there is one, see why its pod on this node has not written a config to /etc/cni/net.d")
+			WithFix("install a network add-on; if there is one, see why its pod on this node has not written a config to /etc/cni/net.d")
 		missing.Evidence = []string{info.NetworkProblem}
-		return []Finding{missing}
+		return []output.Finding{missing}
 	}
 	return orOK(nil, "the runtime has a network for pods")
 }

@@ -2,36 +2,26 @@ package doctor
 
 import (
 	"context"
-	"time"
+	"errors"
+	"io/fs"
 
-	"slipway/app/checkpoint"
-	"slipway/app/unfinished"
+	"slipway/api/output"
+	"slipway/app/node"
 )
 
 // checkSetup finds the commands that began to change this node and did not finish.
-func (e *exam) checkSetup(context.Context) []Finding {
-	marker, err := unfinished.Read(e.Host)
-	switch {
-	case err != nil:
-		return []Finding{found(Problem, "%v", err).fix("delete the file")}
-	case marker != nil:
-		return []Finding{found(Problem, "the first %s of this node did not finish", marker.Command).
-			fix("mend any problem below, then run `slipway %s` again; no reset is needed", marker.Command)}
-	case !e.isNode():
-		return []Finding{found(Problem, "this machine is not a node").fix("run `slipway init` or `slipway join`")}
+func (e *exam) checkSetup(context.Context) (findings []output.Finding) {
+	operations, err := node.Unfinished(e.Host)
+	if errors.Is(err, fs.ErrPermission) {
+		findings = append(findings, found(Unknown, "%v", err))
+	} else if err != nil {
+		findings = append(findings, found(Problem, "%v", err).WithFix("use the slipway that wrote the file, or delete it"))
 	}
-	return e.checkChange()
-}
-
-// checkChange finds an upgrade or a reconfiguration that was cut short.
-func (e *exam) checkChange() []Finding {
-	change, err := checkpoint.Unsettled(e.Host)
-	switch {
-	case err != nil:
-		return []Finding{found(Unknown, "%v", err)}
-	case change != nil:
-		return []Finding{found(Problem, "`slipway %s` began at %s and has not finished", change.Command, change.Created.Format(time.RFC3339)).
-			fix("unless it is still running, run it again; the node's previous files are in %s", change.Dir)}
+	for _, operation := range operations {
+		findings = append(findings, found(Problem, "%s", operation.Summary).WithFix("%s", operation.Fix))
 	}
-	return nil
+	if operations == nil && !e.isNode() {
+		findings = append(findings, found(Problem, "this machine is not a node").WithFix("run `slipway init` or `slipway join`"))
+	}
+	return findings
 }

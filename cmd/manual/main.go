@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
-	"slipway/app/host"
-	"slipway/app/report"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/cmd"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"slipway/app/report"
+	"slipway/app/base/report"
 	"slipway/cmd"
 )
 

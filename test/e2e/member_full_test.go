@@ -83,7 +83,7 @@ func TestRecoveryOfASurvivorThatDoesNotAnswer(t *testing.T) {
 	memberExpect(t, first, "node1=true")
 	first.Must("kubectl", "--server", "https://"+first.APIEndpoint(), "get", "configmap", "last-write")
 
-	// The way back in docs/etcd.md.
+	// The rollback in docs/etcd.md.
 	first.Shell(`mkdir /root/stopped
 		mv /etc/kubernetes/manifests/*.yaml /root/stopped/
 		flock /var/lib/etcd/member/snap/db true

@@ -1,0 +1,54 @@
+package output
+
+import "time"
+
+// EtcdMemberList is what `etcd member list` prints.
+type EtcdMemberList struct {
+	Header
+	HasQuorum bool         `json:"hasQuorum"`
+	Members   []EtcdMember `json:"members"`
+}
+
+// EtcdMember is one member, as it answered just now.
+type EtcdMember struct {
+	Name         string   `json:"name"`
+	ID           string   `json:"id"`
+	Healthy      bool     `json:"healthy"`
+	Problem      string   `json:"problem,omitempty"`
+	Leader       bool     `json:"leader"`
+	Learner      bool     `json:"learner"`
+	Version      string   `json:"version,omitempty"`
+	DBSizeBytes  int64    `json:"dbSizeBytes"`
+	AppliedIndex uint64   `json:"appliedIndex"`
+	Alarms       []string `json:"alarms,omitempty"`
+	PeerURLs     []string `json:"peerURLs"`
+	ClientURLs   []string `json:"clientURLs,omitempty"`
+}
+
+// Backup is what `backup verify` prints.
+type Backup struct {
+	Header
+	FormatVersion     int         `json:"formatVersion"`
+	ID                string      `json:"id"`
+	Created           time.Time   `json:"created"`
+	Node              string      `json:"node"`
+	Address           string      `json:"address"`
+	KubernetesVersion string      `json:"kubernetesVersion"`
+	Etcd              *BackupEtcd `json:"etcd,omitempty"`
+	SnapshotBytes     int64       `json:"snapshotBytes"`
+	Files             []string    `json:"files"`
+}
+
+// BackupEtcd is the cluster that gave a backup's snapshot.
+type BackupEtcd struct {
+	Version string         `json:"version"`
+	DataDir string         `json:"dataDir"`
+	Members []BackupMember `json:"members"`
+}
+
+// BackupMember is where a member served when the snapshot was taken.
+type BackupMember struct {
+	Name       string   `json:"name"`
+	PeerURLs   []string `json:"peerURLs"`
+	ClientURLs []string `json:"clientURLs"`
+}

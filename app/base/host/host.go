@@ -1,0 +1,134 @@
+// Package host is the only code that changes the machine or runs programs on it.
+// It knows nothing of Kubernetes.
+package host
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"slipway/app/base/report"
+)
+
+// Host is the machine, as one phase sees it. It is safe for concurrent use.
+type Host struct {
+	Log *report.Log
+	*state
+}
+
+type state struct {
+	root   string
+	dryRun bool
+
+	mutex sync.Mutex
+	// overlay holds the files of a dry run; a nil entry is a removed file.
+	overlay map[string]*File
+	changes []Change
+}
+
+// Verb is what a change does, in the imperative.
+type Verb string
+
+// The verbs of all changes.
+const (
+	Write   Verb = "write"
+	Remove  Verb = "remove"
+	Move    Verb = "move"
+	Create  Verb = "create"
+	Update  Verb = "update"
+	Delete  Verb = "delete"
+	Pull    Verb = "pull"
+	Start   Verb = "start"
+	Stop    Verb = "stop"
+	Restart Verb = "restart"
+	Add     Verb = "add"
+	Promote Verb = "promote"
+	Unmount Verb = "unmount"
+	Approve Verb = "approve"
+)
+
+var pastTense = map[Verb]string{
+	Write: "Wrote", Remove: "Removed", Move: "Moved", Create: "Created", Update: "Updated", Delete: "Deleted",
+	Pull: "Pulled", Start: "Started", Stop: "Stopped", Restart: "Restarted", Add: "Added", Promote: "Promoted",
+	Unmount: "Unmounted", Approve: "Approved",
+}
+
+// Change is one difference between what exists and what should.
+type Change struct {
+	Phase  string
+	Verb   Verb
+	Target string
+	// Diff is shown in a dry run. It never holds a secret.
+	Diff string
+}
+
+// New returns the machine whose files lie below root, which is "/" outside tests.
+func New(root string, log *report.Log) *Host {
+	return &Host{Log: log, state: &state{root: root}}
+}
+
+// WithLog returns the same machine, reporting to another log.
+func (h *Host) WithLog(log *report.Log) *Host { return &Host{Log: log, state: h.state} }
+
+// Quietly returns the same machine, for bookkeeping that is only reported with -v.
+func (h *Host) Quietly() *Host { return h.WithLog(h.Log.Quiet()) }
+
+// AsDryRun returns a view of the machine on which changes are only reported and recorded.
+// Files that it would write can be read back from it.
+func (h *Host) AsDryRun() *Host {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	overlay := map[string]*File{}
+	maps.Copy(overlay, h.overlay)
+	return &Host{Log: h.Log, state: &state{root: h.root, dryRun: true, overlay: overlay}}
+}
+
+// Trial is a dry run that prints nothing, for finding out what some changes would lead to.
+func (h *Host) Trial() *Host { return h.AsDryRun().WithLog(report.Discard()) }
+
+// DryRun reports whether this is a dry run. Only waits need to ask: changes go through Apply.
+func (h *Host) DryRun() bool { return h.dryRun }
+
+// Apply is the function through which every change passes, to a file, a process or the cluster.
+// The caller has already found that something differs.
+func (h *Host) Apply(ctx context.Context, change Change, do func() error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	change.Phase = h.Log.Phase()
+	if h.dryRun {
+		h.Log.Infof("Would %s %s", change.Verb, change.Target)
+		if change.Diff != "" {
+			h.Log.Print(change.Diff)
+		}
+	} else {
+		killPoint("before", change)
+		if err := do(); err != nil {
+			return fmt.Errorf("cannot %s %s: %w", change.Verb, change.Target, err)
+		}
+		killPoint("after", change)
+		h.Log.Infof("%s %s", pastTense[change.Verb], change.Target)
+	}
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.changes = append(h.changes, change)
+	return nil
+}
+
+// Changes lists what has passed through Apply.
+func (h *Host) Changes() []Change {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return slices.Clone(h.changes)
+}
+
+// Path is where a path of the machine really is, for libraries that open files themselves.
+func (h *Host) Path(path string) string {
+	if h.root == "/" || !filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(h.root, path)
+}

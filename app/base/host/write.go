@@ -1,0 +1,152 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"slipway/app/base/report"
+)
+
+// The two modes of files.
+const (
+	Private fs.FileMode = 0o600
+	Public  fs.FileMode = 0o644
+)
+
+// File is what a file should hold.
+type File struct {
+	Path string
+	Data []byte
+	Mode fs.FileMode
+	// Opaque content is never shown in a diff: it is secret, or tells a reader nothing.
+	Opaque bool
+}
+
+// WriteFile makes the file hold that content, atomically. If it does already, nothing happens.
+func (h *Host) WriteFile(ctx context.Context, file File) error {
+	return h.writeFile(ctx, file, func() error { return replace(h.Path(file.Path), file.Mode, file.fill) })
+}
+
+// WriteFiles replaces the files in order, but none before all their content is on disk.
+// So a full disk cannot part a key from its certificate.
+func (h *Host) WriteFiles(ctx context.Context, files []File) error {
+	drafts := make([]draft, len(files))
+	for i, file := range files {
+		if h.dryRun {
+			break
+		}
+		drafts[i] = draftOf(h.Path(file.Path))
+		// This also clears away what a kill has left.
+		defer drafts[i].discard()
+		if h.Holds(file) || slices.Contains(drafts[:i], drafts[i]) {
+			drafts[i] = draft{}
+		} else if err := drafts[i].write(file.Mode, file.fill); err != nil {
+			return fmt.Errorf("cannot write %s: %w", file.Path, err)
+		}
+	}
+	for i, file := range files {
+		commit := drafts[i].commit
+		if drafts[i] == (draft{}) {
+			commit = func() error { return replace(h.Path(file.Path), file.Mode, file.fill) }
+		}
+		if err := h.writeFile(ctx, file, commit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Holds reports whether the file has that content already.
+func (h *Host) Holds(file File) bool {
+	current, err := h.ReadFile(file.Path)
+	return err == nil && bytes.Equal(current, file.Data)
+}
+
+func (h *Host) writeFile(ctx context.Context, file File, write func() error) error {
+	if h.Holds(file) {
+		return nil
+	}
+	change := Change{Verb: Write, Target: file.Path}
+	if h.dryRun && !file.Opaque {
+		// An absent file is shown as an empty one.
+		old, _ := h.ReadFile(file.Path)
+		change.Diff = report.Diff(file.Path, string(old), string(file.Data), report.DiffContext)
+	}
+	h.putInOverlay(file.Path, &file)
+	return h.Apply(ctx, change, write)
+}
+
+func (f File) fill(w io.Writer) error {
+	_, err := w.Write(f.Data)
+	return err
+}
+
+// WriteStream writes a file that is too large for memory. It appears whole or not at all.
+func (h *Host) WriteStream(ctx context.Context, path string, mode fs.FileMode, fill func(io.Writer) error) error {
+	return h.Apply(ctx, Change{Verb: Write, Target: path}, func() error { return replace(h.Path(path), mode, fill) })
+}
+
+// MakeDir creates a directory and its parents, unless it exists.
+func (h *Host) MakeDir(ctx context.Context, path string, mode fs.FileMode) error {
+	if h.Exists(path) {
+		return nil
+	}
+	h.putInOverlay(path, &File{Path: path})
+	return h.Apply(ctx, Change{Verb: Create, Target: path}, func() error { return makeDir(h.Path(path), mode) })
+}
+
+// RemoveFile removes a file, a link or an empty directory, if it is there.
+func (h *Host) RemoveFile(ctx context.Context, path string) error {
+	file, overlaid := h.inOverlay(path)
+	if _, err := os.Lstat(h.Path(path)); file == nil && (overlaid || errors.Is(err, fs.ErrNotExist)) {
+		return nil
+	}
+	h.putInOverlay(path, nil)
+	return h.Apply(ctx, Change{Verb: Remove, Target: path}, func() error {
+		if err := os.Remove(h.Path(path)); err != nil {
+			return err
+		}
+		return syncDir(filepath.Dir(h.Path(path)))
+	})
+}
+
+// Rename moves a file or directory within one file system.
+func (h *Host) Rename(ctx context.Context, from, to string) error {
+	return h.Apply(ctx, Change{Verb: Move, Target: from + " to " + to}, func() error {
+		if err := makeDir(filepath.Dir(h.Path(to)), 0o755); err != nil {
+			return err
+		}
+		if err := os.Rename(h.Path(from), h.Path(to)); err != nil {
+			return err
+		}
+		return errors.Join(syncDir(filepath.Dir(h.Path(to))), syncDir(filepath.Dir(h.Path(from))))
+	})
+}
+
+func makeDir(path string, mode fs.FileMode) error {
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	if err := makeDir(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

@@ -1,0 +1,53 @@
+package report
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Failure is an error that brings its proof and the next step.
+type Failure struct {
+	Err error
+	// Evidence is quoted under the message: log lines, or a diff.
+	Evidence []string
+	Fix      string
+	// Component names the program that has failed, if that is known.
+	Component string
+}
+
+func (f *Failure) Error() string { return f.Err.Error() }
+
+func (f *Failure) Unwrap() error { return f.Err }
+
+// Culprit returns the Component of the first Failure in the chain, or "".
+func Culprit(err error) string {
+	if failure, found := errors.AsType[*Failure](err); found {
+		return failure.Component
+	}
+	return ""
+}
+
+// WithFix adds the next step to an error.
+func WithFix(err error, format string, args ...any) error {
+	return &Failure{Err: err, Fix: fmt.Sprintf(format, args...)}
+}
+
+// Error prints an error with the evidence and the fix of every Failure in its chain.
+func (p *Printer) Error(err error) {
+	var evidence, fixes strings.Builder
+	for rest := err; ; {
+		failure, found := errors.AsType[*Failure](rest)
+		if !found {
+			break
+		}
+		for _, quoted := range failure.Evidence {
+			evidence.WriteString("  | " + quoted + "\n")
+		}
+		if failure.Fix != "" {
+			fixes.WriteString(p.paint("1", "fix:") + " " + failure.Fix + "\n")
+		}
+		rest = failure.Err
+	}
+	p.Log("").PrintWarning(p.paint("31", "error:") + " " + err.Error() + "\n" + evidence.String() + fixes.String())
+}

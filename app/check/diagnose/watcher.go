@@ -1,0 +1,122 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"slipway/api/release"
+	"slipway/app/base/report"
+	"slipway/app/client/cri"
+	"slipway/app/machine/manifest"
+)
+
+const (
+	// stoppedFor is how long a service must stay down. containerd's unit restarts it after five seconds.
+	stoppedFor = 6 * time.Second
+	// stuckFor is how long a failure must last whose words suggest that it may pass.
+	stuckFor = 30 * time.Second
+)
+
+// watcher remembers what earlier looks saw, since the kubelet soon removes a dead container and its log.
+type watcher struct {
+	source
+	Scope
+	// thorough spends what it takes and reports all that is amiss, for a last look or an only one.
+	thorough bool
+
+	runtimeDown, kubeletDown time.Time
+	// kubeletStart is that of the newest kubelet process seen.
+	kubeletStart time.Time
+	// kubeletDeaths holds the starts of those that were seen dead.
+	kubeletDeaths []time.Time
+	crashes       map[release.Component][]crash
+	// kubeletJournal is read at most once in a look.
+	kubeletJournal func() []entry
+}
+
+func newWatcher(source source, scope Scope) *watcher {
+	scope.Components = slices.DeleteFunc(slices.Clone(manifest.All), func(c release.Component) bool { return !slices.Contains(scope.Components, c) })
+	return &watcher{source: source, Scope: scope, crashes: map[release.Component][]crash{}}
+}
+
+// look returns what is wrong now, causes before their effects.
+func (w *watcher) look(ctx context.Context) []Problem {
+	w.kubeletJournal = sync.OnceValue(func() []entry { return w.journal(ctx, string(release.Kubelet), w.Since) })
+	var problems []Problem
+	note := func(problem *Problem) {
+		if problem != nil {
+			problems = append(problems, *problem)
+		}
+	}
+	if note(w.lookAtRuntime(ctx)); problems != nil {
+		// Without a runtime the kubelet exits, and nothing is known of the pods.
+		return problems
+	}
+	note(w.lookAtKubelet(ctx))
+	for _, component := range w.Components {
+		note(w.lookAtPod(ctx, component))
+	}
+	return problems
+}
+
+func (w *watcher) lookAtRuntime(ctx context.Context) *Problem {
+	err := w.ping(ctx)
+	if err == nil {
+		w.runtimeDown = time.Time{}
+		return nil
+	}
+	if w.runtimeDown.IsZero() {
+		w.runtimeDown = w.now()
+	}
+	down := w.now().Sub(w.runtimeDown)
+	problem := newProblem(Runtime, "the container runtime does not answer")
+	problem.Evidence = []string{presentable(err.Error())}
+	problem.Fix = cri.StartAdvice(w.Socket)
+	problem.certain = down >= 2*stuckFor
+	if unit := cri.ServiceName(w.Socket); unit != "" && (down >= stoppedFor || w.thorough) {
+		// One whose service is up is starting or busy.
+		if service, err := w.service(ctx, unit); err == nil && service.Exists && !service.Running && !strings.HasPrefix(service.State, "start") {
+			problem.Err = fmt.Errorf("the container runtime is not running: the service %s is %s", unit, describeState(service))
+			problem.certain = true
+			if exits := exitsIn(w.journal(ctx, unit, w.Since)); len(exits) > 0 {
+				problem.Evidence = append(problem.Evidence, exits[len(exits)-1].words...)
+			}
+		}
+	}
+	return problem
+}
+
+// complaints finds a running program that logs errors: one that err names, or else the first in the scope.
+func (w *watcher) complaints(ctx context.Context, err error) (release.Component, []string) {
+	suspects := slices.DeleteFunc(slices.Clone(w.Components), func(c release.Component) bool { return !strings.Contains(err.Error(), string(c)) })
+	if len(suspects) == 0 && !strings.Contains(err.Error(), string(release.Kubelet)) {
+		suspects = w.Components
+	}
+	for _, component := range suspects {
+		if runs, _ := w.containers(ctx, component); len(runs) > 0 {
+			if words := complaints(w.log(runs[0])); words != nil {
+				return component, words
+			}
+		}
+	}
+	return release.Kubelet, complaints(texts(w.kubeletJournal()))
+}
+
+func newProblem(component release.Component, message string) *Problem {
+	return &Problem{Component: component, Failure: &report.Failure{Err: errors.New(message)}}
+}
+
+func texts(entries []entry) []string {
+	var lines []string
+	for _, entry := range entries {
+		if !entry.bySystemd {
+			lines = append(lines, entry.text)
+		}
+	}
+	return lines
+}

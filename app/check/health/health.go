@@ -1,0 +1,143 @@
+// Package health waits for the kubelet and the static pods, by asking their own endpoints.
+package health
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/wait"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
+)
+
+const (
+	probeTimeout = 3 * time.Second
+	maxAnswer    = 16 << 10
+)
+
+// AwaitKubelet waits until the kubelet says that it is healthy.
+func AwaitKubelet(ctx context.Context, h *host.Host, timeout time.Duration) error {
+	probe := ForKubelet(kubelet.ReadSettings(ctx, h))
+	if probe.URL == "" {
+		return nil
+	}
+	return await(ctx, h, "the kubelet", probe, timeout)
+}
+
+// Await waits until each component says that it is healthy. The first failure ends the wait.
+func Await(ctx context.Context, h *host.Host, components []release.Component, timeout time.Duration) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, component := range components {
+		group.Go(func() error {
+			probe, err := For(h, component)
+			if err != nil || probe.URL == "" {
+				return err
+			}
+			return await(ctx, h, string(component), probe, timeout)
+		})
+	}
+	return group.Wait()
+}
+
+// Probe is a health endpoint. Its URL is empty for a pod that has no HTTP probe.
+type Probe struct {
+	URL    string
+	client *http.Client
+}
+
+// ForKubelet returns the probe of a kubelet with those settings.
+func ForKubelet(settings kubelet.Settings) *Probe {
+	return &Probe{URL: settings.HealthURL(), client: newClient(nil)}
+}
+
+// For returns the probe that a component's manifest describes.
+func For(h *host.Host, component release.Component) (*Probe, error) {
+	pod, err := manifest.Read(h, component)
+	if err != nil {
+		return nil, err
+	}
+	container := manifest.Container(pod)
+	probe := cmp.Or(container.ReadinessProbe, container.LivenessProbe, container.StartupProbe)
+	// The scheduler is ready only once its caches are filled, which says nothing more about this node.
+	if component == release.Scheduler {
+		probe = cmp.Or(container.LivenessProbe, probe)
+	}
+	return &Probe{URL: manifest.ProbeURL(pod, probe), client: newClient(credentials(h, component, pod))}, nil
+}
+
+// Check asks once.
+func (p *Probe) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, p.URL, nil)
+	if err != nil {
+		return err
+	}
+	response, err := p.client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	if response.StatusCode == http.StatusOK {
+		return nil
+	}
+	var failing []string
+	for line := range strings.Lines(string(body)) {
+		if check, failed := strings.CutPrefix(line, "[-]"); failed {
+			failing = append(failing, strings.TrimSuffix(strings.TrimSpace(check), " failed: reason withheld"))
+		}
+	}
+	if failing != nil {
+		return fmt.Errorf("%s answers %s; failing: %s", p.URL, response.Status, strings.Join(failing, ", "))
+	}
+	return fmt.Errorf("%s answers %s", p.URL, response.Status)
+}
+
+func await(ctx context.Context, h *host.Host, name string, probe *Probe, timeout time.Duration) error {
+	defer probe.client.CloseIdleConnections()
+	start := time.Now()
+	if err := wait.For(ctx, h.Log, name, timeout, probe.Check); err != nil {
+		return err
+	}
+	h.Log.Infof("%s is healthy after %.1fs", strings.Replace(name, "the ", "The ", 1), time.Since(start).Seconds())
+	return nil
+}
+
+// newClient does not verify the server, like the kubelet's own probes: most of them sign for themselves.
+func newClient(certificates []tls.Certificate) *http.Client {
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: certificates}}}
+}
+
+// credentials lets the probe in where anonymous requests are refused.
+func credentials(h *host.Host, component release.Component, pod *corev1.Pod) []tls.Certificate {
+	var certPEM, keyPEM []byte
+	switch args := manifest.Args(pod); {
+	case component == release.Etcd:
+		certPath, _ := manifest.HostPath(pod, args.Get("peer-cert-file"))
+		keyPath, _ := manifest.HostPath(pod, args.Get("peer-key-file"))
+		certPEM, _ = h.ReadFile(certPath)
+		keyPEM, _ = h.ReadFile(keyPath)
+	case component == release.APIServer && (args.Get("anonymous-auth") == "false" || args.Has("authentication-config")):
+		if admin, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Admin)); err == nil {
+			certPEM, keyPEM = admin.User.ClientCertificateData, admin.User.ClientKeyData
+		}
+	}
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return nil
+	}
+	return []tls.Certificate{pair}
+}

@@ -1,0 +1,115 @@
+package preflight
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+)
+
+const (
+	externalEtcdPrefix = "ExternalEtcd"
+	etcdAnswerTime     = 5 * time.Second
+	maxVersionReply    = 4 << 10
+)
+
+// WithoutExternalEtcd drops the checks that need etcd's client certificates, for a join that has yet to download them.
+func WithoutExternalEtcd(checks []Check) []Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(check Check) bool { return strings.HasPrefix(check.Name, externalEtcdPrefix) })
+}
+
+func externalEtcdChecks(etcd *api.ExternalEtcd) []Check {
+	return []Check{
+		{externalEtcdPrefix + "ClientCertificates", func(_ context.Context, h *host.Host) Result {
+			if _, err := etcdTLS(h, etcd); err != nil {
+				return Failf("%v; put there the files that etcd.external names", err)
+			}
+			return Result{}
+		}},
+		{externalEtcdPrefix + "Version", func(ctx context.Context, h *host.Host) Result {
+			config, err := etcdTLS(h, etcd)
+			if err != nil {
+				return Warnf("not checked, for lack of the client certificates")
+			}
+			if len(etcd.HTTPEndpoints) > 0 {
+				return checkEtcdVersions(ctx, config, etcd.HTTPEndpoints)
+			}
+			return checkEtcdVersions(ctx, config, etcd.Endpoints)
+		}},
+	}
+}
+
+func etcdTLS(h *host.Host, etcd *api.ExternalEtcd) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if etcd.CAFile != "" {
+		ca, err := h.ReadFile(etcd.CAFile)
+		if err != nil {
+			return nil, err
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(ca) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", etcd.CAFile)
+		}
+	}
+	if etcd.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(h.Path(etcd.CertFile), h.Path(etcd.KeyFile))
+		if err != nil {
+			return nil, fmt.Errorf("%s and %s: %w", etcd.CertFile, etcd.KeyFile, err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// checkEtcdVersions only warns about a silent member while another answers, since the API server can then work.
+func checkEtcdVersions(ctx context.Context, config *tls.Config, endpoints []string) Result {
+	client := &http.Client{Timeout: etcdAnswerTime, Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
+	versions, errs := make([]release.EtcdVersion, len(endpoints)), make([]error, len(endpoints))
+	var asking sync.WaitGroup
+	for i, endpoint := range endpoints {
+		asking.Go(func() { versions[i], errs[i] = etcdVersion(ctx, client, endpoint) })
+	}
+	asking.Wait()
+
+	var result, silent Result
+	for i, endpoint := range endpoints {
+		if errs[i] != nil {
+			silent.add(Failf("cannot learn the version of etcd at %s: %v; check etcd.external and that this member runs", endpoint, errs[i]))
+		} else if versions[i].LessThan(release.MinExternalEtcd.Version) {
+			result.add(Failf("etcd at %s is version %s; upgrade it to %s or newer", endpoint, versions[i], release.MinExternalEtcd))
+		}
+	}
+	if len(silent.Errors) < len(endpoints) {
+		silent = silent.asWarnings()
+	}
+	result.add(silent)
+	return result
+}
+
+func etcdVersion(ctx context.Context, client *http.Client, endpoint string) (release.EtcdVersion, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(endpoint, "/")+"/version", nil)
+	if err != nil {
+		return release.EtcdVersion{}, err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return release.EtcdVersion{}, err
+	}
+	defer response.Body.Close()
+	var reply struct{ EtcdServer string }
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxVersionReply)).Decode(&reply); err != nil {
+		return release.EtcdVersion{}, fmt.Errorf("the answer (%s) is not etcd's: %w", response.Status, err)
+	}
+	return release.ParseEtcd(reply.EtcdServer)
+}

@@ -1,0 +1,125 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"slipway/api"
+	"slipway/app/base/host"
+)
+
+// lookupTime bounds a look-up whose only outcome is a warning.
+const lookupTime = 200 * time.Millisecond
+
+func (m *machine) checkHostname(ctx context.Context, _ *host.Host) Result {
+	ctx, cancel := context.WithTimeout(ctx, lookupTime)
+	defer cancel()
+	name := m.Registration.Name
+	if _, err := net.DefaultResolver.LookupHost(ctx, name); err != nil && ctx.Err() == nil {
+		return Warnf("hostname %q could not be reached: %v; add it to /etc/hosts or to DNS", name, err)
+	}
+	return Result{}
+}
+
+func (m *machine) checkFirewalld(ctx context.Context, h *host.Host) Result {
+	if service, err := h.Service(ctx, "firewalld"); err != nil || !service.Running {
+		return Result{}
+	}
+	ports := "10250"
+	if m.ControlPlane {
+		ports = fmt.Sprintf("%d, 2379, 2380 and 10250", m.Local.BindPort)
+	}
+	return Warnf("firewalld is active; let the other nodes reach TCP %s", ports)
+}
+
+// HasAddress reports whether one of the machine's interfaces has the address. If they cannot be listed, it may.
+func HasAddress(address netip.Addr) bool {
+	assigned, err := net.InterfaceAddrs()
+	return err != nil || address.IsLoopback() || slices.ContainsFunc(assigned, func(candidate net.Addr) bool {
+		prefix, err := netip.ParsePrefix(candidate.String())
+		return err == nil && prefix.Addr() == address.Unmap()
+	})
+}
+
+func (m *machine) checkAdvertiseAddress(context.Context, *host.Host) Result {
+	if address, err := netip.ParseAddr(m.Local.AdvertiseAddress); err == nil && !HasAddress(address) {
+		return Warnf("no interface of this machine has the advertise address %s, so a local etcd cannot listen on it; "+
+			"set --apiserver-advertise-address to an address that `ip address` shows", address)
+	}
+	return Result{}
+}
+
+// forwardingChecks covers each address family that the cluster uses.
+func (m *machine) forwardingChecks() []Check {
+	subnets, _ := api.ParseSubnets(m.Cluster.Networking.ServiceSubnet)
+	var checks []Check
+	for i, subnet := range subnets {
+		setting := "net.ipv4.ip_forward"
+		if subnet.Addr().Is6() {
+			setting = "net.ipv6.conf.default.forwarding"
+		}
+		// A worker can join with the first family alone.
+		checks = append(checks, forwarding(setting, m.ControlPlane || i == 0))
+	}
+	return checks
+}
+
+func forwarding(setting string, required bool) Check {
+	path := "/proc/sys/" + strings.ReplaceAll(setting, ".", "/")
+	return Check{pathCheckName("FileContent", path), func(_ context.Context, h *host.Host) Result {
+		var result Result
+		if value, err := h.ReadFile(path); err != nil {
+			result = Failf("%v; enable this address family in the kernel", err)
+		} else if strings.TrimSpace(string(value)) != "1" {
+			// Setting "all" covers the interfaces that exist, and "default" with them.
+			wanted := strings.Replace(setting, "default", "all", 1)
+			result = Failf("%s contents are not set to 1, so pods could not be reached; run sysctl -w %s=1 and keep that in /etc/sysctl.d", path, wanted)
+		}
+		if !required {
+			return result.asWarnings()
+		}
+		return result
+	}}
+}
+
+func (m *machine) checkProxiedAPI(context.Context, *host.Host) Result {
+	var result Result
+	for _, name := range slices.Compact([]string{m.LocalEndpoint().Host, m.ClusterEndpoint().Host}) {
+		result.add(proxied(name, name))
+	}
+	return result
+}
+
+func (m *machine) checkProxiedRanges(context.Context, *host.Host) Result {
+	var result Result
+	for _, list := range []string{m.Cluster.Networking.ServiceSubnet, m.Cluster.Networking.PodSubnet} {
+		subnets, _ := api.ParseSubnets(list)
+		for _, subnet := range subnets {
+			result.add(proxied(subnet.Addr().Next().String(), subnet.String()))
+		}
+	}
+	return result
+}
+
+// proxied warns if HTTPS to target would go through a proxy, and names the entry that prevents it.
+func proxied(target, entry string) Result {
+	if target == "" {
+		return Result{}
+	}
+	config := httpproxy.FromEnvironment()
+	proxy, err := config.ProxyFunc()(&url.URL{Scheme: "https", Host: net.JoinHostPort(target, "443")})
+	if err != nil || proxy == nil {
+		return Result{}
+	}
+	// The host alone, since the rest may hold a password.
+	return Warnf("connections to %s would go through the proxy %s; unless that is meant, set NO_PROXY=%s",
+		entry, proxy.Host, strings.TrimPrefix(config.NoProxy+","+entry, ","))
+}

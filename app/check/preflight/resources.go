@@ -1,0 +1,91 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"slipway/app/base/host"
+	"slipway/app/machine/kubelet"
+)
+
+const (
+	minCPUs     = 2
+	minMemoryMB = 1700
+	mebibyte    = 1 << 20
+	// etcdFirstWrite is the write-ahead log that etcd allocates when it starts.
+	etcdFirstWrite = 64 * mebibyte
+	// evictionPercent is the free space below which a kubelet evicts pods by default.
+	evictionPercent = 10
+)
+
+func enoughCPUs(count int) Result {
+	if count < minCPUs {
+		return Failf("the number of available CPUs %d is less than the required %d; give the machine more", count, minCPUs)
+	}
+	return Result{}
+}
+
+func checkMemory(_ context.Context, h *host.Host) Result {
+	var kibibytes uint64
+	info, err := h.ReadFile("/proc/meminfo")
+	if err == nil {
+		_, err = fmt.Sscanf(string(info), "MemTotal: %d", &kibibytes)
+	}
+	switch {
+	case err != nil:
+		return Warnf("cannot tell how much memory there is: %v", err)
+	case kibibytes/1024 < minMemoryMB:
+		return Failf("the system RAM (%d MB) is less than the minimum %d MB; give the machine more", kibibytes/1024, minMemoryMB)
+	}
+	return Result{}
+}
+
+func (m *machine) checkDisk(_ context.Context, h *host.Host) Result {
+	var result Result
+	dir := cmp.Or(m.Registration.KubeletExtraArgs.Get("root-dir"), kubelet.Dir)
+	if space, err := h.Space(dir); err == nil && space.Total > 0 {
+		if space.Free < mebibyte {
+			result.add(Failf("no space is left for the kubelet in %s; free some", dir))
+		} else if space.Free < space.Total/100*evictionPercent && m.settings.Config.EvictionHard == nil {
+			result.add(Warnf("less than %d%% of the disk of %s is free, so the kubelet will evict pods; free some space", evictionPercent, dir))
+		}
+	}
+	if local := m.Cluster.Etcd.Local; m.ControlPlane && local != nil {
+		// A member that exists has made its allocation.
+		needed := uint64(etcdFirstWrite)
+		if h.Exists(filepath.Join(local.DataDir, "member", "wal")) {
+			needed = mebibyte
+		}
+		if space, err := h.Space(local.DataDir); err == nil && space.Total > 0 && space.Free < needed {
+			result.add(Failf("no space is left for etcd in %s (%d MiB free); free some, or set etcd.local.dataDir", local.DataDir, space.Free/mebibyte))
+		}
+	}
+	return result
+}
+
+// ActiveSwap lists the devices and files that the machine swaps to.
+func ActiveSwap(h *host.Host) []string {
+	table, _ := h.ReadFile("/proc/swaps")
+	_, rows, _ := strings.Cut(string(table), "\n")
+	var devices []string
+	for row := range strings.Lines(rows) {
+		if fields := strings.Fields(row); len(fields) > 0 {
+			devices = append(devices, fields[0])
+		}
+	}
+	return devices
+}
+
+// SwapAdvice says what to do about swap that the kubelet refuses.
+const SwapAdvice = "run swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration"
+
+func (m *machine) checkSwap(_ context.Context, h *host.Host) Result {
+	devices := ActiveSwap(h)
+	if devices == nil || !m.settings.RefusesSwap() {
+		return Result{}
+	}
+	return m.aboutKubeletSetting(Failf("swap is on (%s), and the kubelet will not start with it; %s", strings.Join(devices, ", "), SwapAdvice))
+}

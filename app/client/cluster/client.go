@@ -1,0 +1,131 @@
+// Package cluster reads and changes objects in the Kubernetes API.
+package cluster
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/dynamic"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"slipway/app/base/host"
+	"slipway/app/base/wait"
+	"slipway/app/machine/kubeconfig"
+)
+
+const (
+	readTimeout = 10 * time.Second
+	// writeTimeout outlasts the 34 seconds that the API server gives a write, in which it may wait for admission webhooks.
+	writeTimeout = 35 * time.Second
+	pingTimeout  = 3 * time.Second
+	// deniedTimeout covers the moment between a grant of rights and its taking effect.
+	deniedTimeout = 5 * time.Second
+)
+
+// Client calls one cluster with one identity. A nil Client stands for the cluster that a dry run
+// has not created: it holds no objects.
+type Client struct {
+	Core corev1client.CoreV1Interface
+	// Config makes clients for further API groups.
+	Config  *rest.Config
+	dynamic dynamic.Interface
+	timeout time.Duration
+}
+
+// Open returns a client for the kubeconfig at path. timeout bounds the retries of each call.
+func Open(h *host.Host, path string, timeout time.Duration) (*Client, error) {
+	file, err := kubeconfig.Load(h, path)
+	if err != nil {
+		return nil, err
+	}
+	return Connect(h, file, timeout)
+}
+
+// Connect is Open for a kubeconfig that is already loaded.
+func Connect(h *host.Host, file *kubeconfig.File, timeout time.Duration) (*Client, error) {
+	config, err := file.REST(h)
+	if err != nil {
+		return nil, err
+	}
+	// The server has its own flow control, and no command makes many calls.
+	config.QPS, config.Timeout, config.UserAgent, config.WarningHandler = -1, writeTimeout, "slipway", rest.NoWarnings{}
+	config.Wrap(redialing)
+	config.Wrap(limitingReads)
+	client, err := newClient(config, timeout)
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig %s: %w", file.Path, err)
+	}
+	return client, nil
+}
+
+// At returns a client with the same identity for one API server of the cluster.
+func (c *Client) At(server string) (*Client, error) {
+	if c == nil {
+		return nil, nil
+	}
+	config := rest.CopyConfig(c.Config)
+	config.Host = server
+	return newClient(config, c.timeout)
+}
+
+func newClient(config *rest.Config, timeout time.Duration) (*Client, error) {
+	transport, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	client := &Client{Config: config, timeout: timeout}
+	if client.Core, err = corev1client.NewForConfigAndClient(config, transport); err != nil {
+		return nil, err
+	}
+	client.dynamic, err = dynamic.NewForConfigAndClient(config, transport)
+	return client, err
+}
+
+// Within returns the same client with another bound on its retries.
+func (c *Client) Within(timeout time.Duration) *Client {
+	bounded := *c
+	bounded.timeout = timeout
+	return &bounded
+}
+
+// Ping asks once, and briefly, whether the API answers this identity.
+func (c *Client) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	return c.Core.RESTClient().Get().AbsPath("/version").Do(ctx).Error()
+}
+
+// Version asks the API server once for its version.
+func (c *Client) Version(ctx context.Context) (string, error) {
+	body, err := c.Core.RESTClient().Get().AbsPath("/version").DoRaw(ctx)
+	if err != nil {
+		return "", err
+	}
+	var info version.Info
+	err = json.Unmarshal(body, &info)
+	return info.GitVersion, err
+}
+
+// Call repeats a request for as long as it fails in a way that may pass.
+func (c *Client) Call(ctx context.Context, h *host.Host, what string, request func(context.Context) error) error {
+	denied := wait.GracePeriod{Limit: deniedTimeout}
+	return wait.For(ctx, h.Log, what, c.timeout, func(ctx context.Context) error {
+		err := request(ctx)
+		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			if wait.IsFatal(denied.Check(err)) {
+				return wait.Fatal(fmt.Errorf("%s: %w", what, err))
+			}
+		}
+		if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) {
+			return wait.Fatal(err)
+		}
+		return err
+	})
+}

@@ -1,0 +1,141 @@
+package cluster
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientapi "k8s.io/client-go/tools/clientcmd/api"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	"sigs.k8s.io/yaml"
+
+	"slipway/api"
+	"slipway/api/load"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/machine/pki"
+)
+
+// The ConfigMaps in kube-system that hold the cluster's configuration, and their keys.
+const (
+	ConfigName  = "kubeadm-config"
+	KubeletName = "kubelet-config"
+	ProxyName   = "kube-proxy"
+	ProxyKey    = "config.conf"
+	configKey   = "ClusterConfiguration"
+	kubeletKey  = "kubelet"
+)
+
+// generatedAnnotation marks a component's ConfigMap as made from defaults alone.
+const generatedAnnotation = "kubeadm.kubernetes.io/component-config.hash"
+
+// StoreConfig saves the ClusterConfiguration where joining nodes can read it.
+func (c *Client) StoreConfig(ctx context.Context, h *host.Host, cluster *api.ClusterConfiguration) error {
+	text, err := yaml.Marshal(cluster)
+	if err != nil {
+		return err
+	}
+	// The ConfigMap comes last: other tools take it as the sign that the cluster is initialised.
+	return c.Ensure(ctx, h, append(AllowGet(System("kubeadm:nodes-kubeadm-config"), "configmaps", ConfigName, JoiningNodes, Nodes),
+		&corev1.ConfigMap{ObjectMeta: System(ConfigName), Data: map[string]string{configKey: string(text)}})...)
+}
+
+// StoreKubeletConfig saves the configuration that all kubelets share.
+func (c *Client) StoreKubeletConfig(ctx context.Context, h *host.Host, shared api.Document, generated bool) error {
+	text, err := shared.YAML()
+	if err != nil {
+		return err
+	}
+	configMap := &corev1.ConfigMap{ObjectMeta: System(KubeletName), Data: map[string]string{kubeletKey: string(text)}}
+	if generated {
+		MarkGenerated(configMap)
+	}
+	return c.Ensure(ctx, h, append(AllowGet(System("kubeadm:kubelet-config"), "configmaps", KubeletName, Nodes, JoiningNodes), configMap)...)
+}
+
+// MarkGenerated tells kubeadm that it may make the ConfigMap anew when its format changes.
+func MarkGenerated(configMap *corev1.ConfigMap) {
+	hash := sha256.New()
+	for _, key := range slices.Sorted(maps.Keys(configMap.Data)) {
+		hash.Write([]byte(configMap.Data[key]))
+	}
+	metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, generatedAnnotation, fmt.Sprintf("sha256:%x", hash.Sum(nil)))
+}
+
+// StoredConfig returns the cluster's ClusterConfiguration, with defaults, and its kubelet document.
+func (c *Client) StoredConfig(ctx context.Context, h *host.Host) (*api.Config, error) {
+	text, found, err := c.configText(ctx, h, ConfigName, configKey)
+	if err != nil {
+		return nil, err
+	}
+	if !found {
+		return nil, report.WithFix(fmt.Errorf("the cluster has no ConfigMap kube-system/%s with the key %s", ConfigName, configKey),
+			"on a control-plane node, run `slipway init phase upload-config all --config FILE`")
+	}
+	stored, problems := load.Bytes("ConfigMap kube-system/"+ConfigName, []byte(text))
+	fatal, warnings := append(problems, load.Normalize(stored)...).Split(api.Error)
+	if fatal != nil {
+		return nil, fatal
+	}
+	for _, warning := range warnings {
+		h.Log.Warnf("%s", warning)
+	}
+	if stored.Cluster == nil {
+		return nil, fmt.Errorf("ConfigMap kube-system/%s holds no %s", ConfigName, api.ClusterKind)
+	}
+	stored.Default()
+	if stored.Kubelet, err = c.document(ctx, h, KubeletName, kubeletKey); err == nil && stored.Kubelet == nil {
+		h.Log.Warnf("the cluster has no ConfigMap kube-system/%s; using the kubelet's defaults", KubeletName)
+	}
+	return stored, err
+}
+
+// StoredProxyConfig returns kube-proxy's document, or nil in a cluster that has none.
+func (c *Client) StoredProxyConfig(ctx context.Context, h *host.Host) (api.Document, error) {
+	return c.document(ctx, h, ProxyName, ProxyKey)
+}
+
+// PublishInfo makes cluster-info, from which anybody can learn the endpoint and the CA.
+func (c *Client) PublishInfo(ctx context.Context, h *host.Host, server string, authorities []*x509.Certificate) error {
+	text, err := clientcmd.Write(clientapi.Config{Clusters: map[string]*clientapi.Cluster{
+		"": {Server: server, CertificateAuthorityData: pki.EncodeCerts(authorities...)},
+	}})
+	if err != nil {
+		return err
+	}
+	info := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: bootstrapapi.ConfigMapClusterInfo, Namespace: metav1.NamespacePublic}}
+	if _, err := c.Get(ctx, h, info); err != nil {
+		return err
+	}
+	// The signatures that the controller manager has added stay while they are valid.
+	if info.Data[bootstrapapi.KubeConfigKey] != string(text) {
+		info.Data = map[string]string{bootstrapapi.KubeConfigKey: string(text)}
+	}
+	role := metav1.ObjectMeta{Name: "kubeadm:bootstrap-signer-clusterinfo", Namespace: metav1.NamespacePublic}
+	return c.Ensure(ctx, h, append([]Object{info}, AllowGet(role, "configmaps", info.Name, user("system:anonymous"))...)...)
+}
+
+func (c *Client) document(ctx context.Context, h *host.Host, name, key string) (api.Document, error) {
+	text, found, err := c.configText(ctx, h, name, key)
+	if err != nil || !found {
+		return nil, err
+	}
+	doc, err := api.ParseDocument([]byte(text))
+	if err != nil {
+		return nil, fmt.Errorf("ConfigMap kube-system/%s, key %s: %w", name, key, err)
+	}
+	return doc, nil
+}
+
+func (c *Client) configText(ctx context.Context, h *host.Host, name, key string) (string, bool, error) {
+	configMap := &corev1.ConfigMap{ObjectMeta: System(name)}
+	_, err := c.Get(ctx, h, configMap)
+	text, found := configMap.Data[key]
+	return text, found, err
+}

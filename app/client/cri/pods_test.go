@@ -1,0 +1,57 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+)
+
+// startingPod has a container that is starting until a given time, and then runs until it is stopped.
+type startingPod struct {
+	runtimeapi.RuntimeServiceClient
+	started time.Time
+	stopErr error
+	stopped bool
+}
+
+func (p *startingPod) StopPodSandbox(context.Context, *runtimeapi.StopPodSandboxRequest, ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error) {
+	p.stopped = time.Now().After(p.started)
+	return nil, p.stopErr
+}
+
+func (p *startingPod) RemovePodSandbox(context.Context, *runtimeapi.RemovePodSandboxRequest, ...grpc.CallOption) (*runtimeapi.RemovePodSandboxResponse, error) {
+	if !p.stopped {
+		return nil, errors.New("container is in starting state")
+	}
+	return nil, nil
+}
+
+func TestRemove(t *testing.T) {
+	for name, test := range map[string]struct {
+		starting, within time.Duration
+		stopErr          error
+		want             string
+	}{
+		"a start under way is sat out": {starting: 3 * time.Second, within: 4 * time.Second},
+		"one that hangs is named":      {starting: time.Hour, within: busyTimeout + time.Second, want: "starting state"},
+		"a failed stop is not retried": {stopErr: errors.New("no network plugin"), want: "no network plugin"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			begin := time.Now()
+			runtime := &Runtime{service: &startingPod{started: begin.Add(test.starting), stopErr: test.stopErr}}
+			err := runtime.Remove(t.Context(), host.New(t.TempDir(), report.Discard()), Pod{Name: "etcd-node1"})
+			if (err == nil) != (test.want == "") || err != nil && !strings.Contains(err.Error(), test.want) || time.Since(begin) > test.within {
+				t.Errorf("%s: got %v after %s", name, err, time.Since(begin))
+			}
+		})
+	}
+}

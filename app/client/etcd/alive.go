@@ -1,0 +1,68 @@
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/machine/pki"
+)
+
+// Listens reports whether something accepts connections at a URL, unless its certificate shows
+// that it belongs to another authority than trusted. A nil pool counts everything.
+// It takes no credentials, so one that has expired cannot make a live member look dead.
+func Listens(ctx context.Context, address string, trusted *x509.CertPool) bool {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", parsed.Host)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	if trusted == nil {
+		return true
+	}
+	err = tls.Client(conn, &tls.Config{RootCAs: trusted, ServerName: parsed.Hostname(), MinVersion: tls.VersionTLS12}).HandshakeContext(ctx)
+	_, foreign := errors.AsType[x509.UnknownAuthorityError](err)
+	return !foreign
+}
+
+// CheckOthersGone fails while a member other than local is alive: a new cluster beside it would split the data in two.
+func (ms Members) CheckOthersGone(ctx context.Context, h *host.Host, certs pki.Dir, local Local) error {
+	authorities, err := pki.ReadCerts(h, certs.Cert(pki.EtcdCA))
+	if err != nil {
+		return err
+	}
+	alive := make([]string, len(ms))
+	var asking sync.WaitGroup
+	for i, member := range ms {
+		if !slices.Contains(member.PeerURLs, local.PeerURL) && len(member.ClientURLs) > 0 {
+			asking.Go(func() {
+				if Listens(ctx, member.ClientURLs[0], pki.Pool(authorities)) {
+					alive[i] = fmt.Sprintf("%s at %s", member.Label(), member.ClientURLs[0])
+				}
+			})
+		}
+	}
+	asking.Wait()
+	slices.Sort(alive)
+	if alive = slices.DeleteFunc(slices.Compact(alive), func(name string) bool { return name == "" }); len(alive) == 0 {
+		return context.Cause(ctx)
+	}
+	return report.WithFix(errors.New("members of the old etcd cluster still answer: "+strings.Join(alive, ", ")),
+		"look at `slipway etcd member list` there: with a quorum, replace the lost nodes by joining; without, see `slipway etcd recover`. "+
+			"To go on here and lose what only they hold, first move /etc/kubernetes/manifests/etcd.yaml away on each")
+}

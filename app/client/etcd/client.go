@@ -1,0 +1,135 @@
+// Package etcd manages the members of the etcd cluster that runs on the control-plane nodes.
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/client/cluster"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
+)
+
+// callTimeout bounds one request. Etcd answers in milliseconds, or not at all.
+const callTimeout = 3 * time.Second
+
+// Client talks to the members of one etcd cluster.
+type Client struct {
+	etcd *clientv3.Client
+	tls  *tls.Config
+	// timeout bounds the retries of each operation.
+	timeout time.Duration
+}
+
+// Connect does not wait for a member: the first call shows whether one answers.
+func Connect(h *host.Host, certs pki.Dir, endpoints []string, timeout time.Duration) (*Client, error) {
+	if len(endpoints) == 0 {
+		return nil, errors.New("found no etcd member to talk to")
+	}
+	config, err := certs.EtcdClientTLS(h)
+	if err != nil {
+		return nil, fmt.Errorf("cannot load the client certificate for etcd: %w", err)
+	}
+	client := &Client{tls: config, timeout: timeout}
+	client.etcd, err = client.dial(endpoints...)
+	return client, err
+}
+
+// ConnectLocal returns a client that starts from this node's own member, and that member.
+func ConnectLocal(h *host.Host, certs pki.Dir, timeout time.Duration) (*Client, Local, error) {
+	pod, err := manifest.Read(h, release.Etcd)
+	if err != nil {
+		return nil, Local{}, err
+	}
+	local := LocalOf(pod)
+	client, err := Connect(h, certs, local.ClientURLs, timeout)
+	return client, local, err
+}
+
+// Within returns the same client with another bound on its retries.
+func (c *Client) Within(timeout time.Duration) *Client {
+	bounded := *c
+	bounded.timeout = timeout
+	return &bounded
+}
+
+// Close ends the connections.
+func (c *Client) Close() { _ = c.etcd.Close() }
+
+func (c *Client) dial(endpoints ...string) (*clientv3.Client, error) {
+	return clientv3.New(clientv3.Config{
+		Endpoints: endpoints,
+		TLS:       c.tls,
+		Logger:    zap.NewNop(),
+		// A snapshot has no deadline, so this is what ends one whose member has vanished.
+		DialKeepAliveTime:    20 * time.Second,
+		DialKeepAliveTimeout: time.Minute,
+		// wait.For does the retrying, and keeps the last error.
+		MaxUnaryRetries: 1,
+		DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second},
+			MinConnectTimeout: callTimeout,
+		})},
+	})
+}
+
+// Local is the member that a manifest describes.
+type Local struct {
+	Name, PeerURL, DataDir string
+	ClientURLs             []string
+}
+
+// LocalOf reads the member from its pod.
+func LocalOf(pod *corev1.Pod) Local {
+	args := manifest.Args(pod)
+	peerURL, _, _ := strings.Cut(args.Get("initial-advertise-peer-urls"), ",")
+	return Local{
+		Name: args.Get("name"), PeerURL: peerURL, DataDir: manifest.EtcdDataDir(pod),
+		ClientURLs: strings.Split(args.Get("advertise-client-urls"), ","),
+	}
+}
+
+// HasData reports whether a member has ever run on the data directory.
+func HasData(h *host.Host, dataDir string) bool { return dataDir != "" && h.Exists(dataDir+"/member") }
+
+// Endpoints asks Kubernetes where the members are. A member's pod can be late to appear there,
+// so the API servers' own addresses are candidates too.
+func Endpoints(ctx context.Context, h *host.Host, client *cluster.Client) ([]string, error) {
+	pods, err := client.StaticPods(ctx, h, release.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	var endpoints []string
+	for _, pod := range pods {
+		if urls := pod.Annotations[manifest.EtcdURLsAnnotation]; urls != "" {
+			endpoints = append(endpoints, strings.Split(urls, ",")...)
+		}
+	}
+	servers := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: "kubernetes", Namespace: metav1.NamespaceDefault}}
+	if _, err := client.Get(ctx, h, servers); err != nil {
+		return nil, err
+	}
+	for _, server := range servers.Endpoints {
+		for _, address := range server.Addresses {
+			endpoints = append(endpoints, api.Endpoint{Host: address, Port: manifest.EtcdClientPort}.URL())
+		}
+	}
+	slices.Sort(endpoints)
+	return slices.Compact(endpoints), nil
+}

@@ -1,0 +1,87 @@
+package setup
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api"
+	"slipway/app/base/host"
+	"slipway/app/client/cluster"
+	"slipway/app/client/cri"
+	"slipway/app/converge/rollout"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
+)
+
+// This file holds what a restore and a recovery have in common: both leave a cluster of one.
+
+// StopControlPlane stops the kubelet, and then removes the static pods. Their manifests stay.
+func (s *Setup) StopControlPlane(ctx context.Context, h *host.Host) error {
+	runtime, err := cri.Dial(h, s.Node.Registration.CRISocket)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	// Without the runtime the kubelet would be stopped for nothing.
+	if err := runtime.Ping(ctx); err != nil {
+		return err
+	}
+	if err := kubelet.Stop(ctx, h); err != nil {
+		return err
+	}
+	return rollout.RemovePods(ctx, h, runtime, manifest.Components(s.Node))
+}
+
+// StartControlPlane undoes StopControlPlane. A dry run has not stopped the kubelet, and must still report its start.
+func StartControlPlane(ctx context.Context, h *host.Host) error {
+	if h.DryRun() {
+		return h.ControlService(ctx, host.Restart, kubelet.ServiceName)
+	}
+	return kubelet.EnsureRunning(ctx, h)
+}
+
+// ReleaseOtherNodes says of the other control-plane Nodes what the controller manager would after
+// a minute. Until then they count as Ready, and no machine could join under their names.
+func (s *Setup) ReleaseOtherNodes(ctx context.Context, h *host.Host, kubeconfigPath string) error {
+	if h.DryRun() || s.Node.Cluster.Etcd.External != nil || !h.Exists(kubeconfigPath) {
+		return nil
+	}
+	client, err := cluster.Open(h, kubeconfigPath, s.Node.Timeouts.KubernetesAPICall.Duration)
+	if err != nil {
+		return err
+	}
+	var others, ready []string
+	err = client.EachNode(ctx, h, func(node *corev1.Node) {
+		if node.Name == s.Node.Registration.Name || !metav1.HasLabel(node.ObjectMeta, api.ControlPlaneRole) {
+			return
+		}
+		others = append(others, node.Name)
+		if condition, _ := cluster.ReadyCondition(node); condition.Status == corev1.ConditionTrue && condition.LastHeartbeatTime.Time.Before(s.Started) {
+			ready = append(ready, node.Name)
+		}
+	})
+	if err != nil || others == nil {
+		return err
+	}
+	patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"Ready","status":"Unknown","reason":"NodeStatusUnknown",`+
+		`"message":"Its etcd member is no longer part of the cluster.","lastTransitionTime":%q}]}}`, time.Now().UTC().Format(time.RFC3339))
+	for _, name := range ready {
+		err := h.Apply(ctx, host.Change{Verb: host.Update, Target: "Node " + name + " to not Ready"}, func() error {
+			return client.Call(ctx, h, "Node "+name, func(ctx context.Context) error {
+				_, err := client.Core.Nodes().PatchStatus(ctx, name, patch)
+				return err
+			})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	h.Log.Infof("Without an etcd member now: %s. Run `slipway reset` on each before it serves again, then `slipway join --control-plane`; "+
+		"delete the Node of one that is gone for good", strings.Join(others, ", "))
+	return nil
+}

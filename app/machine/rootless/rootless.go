@@ -1,0 +1,152 @@
+// Package rootless runs the control plane as unprivileged users, for the RootlessControlPlane gate.
+package rootless
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"strconv"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
+)
+
+// keyReaders is the group of the two components that sign service account tokens.
+const keyReaders = "kubeadm-sa-key-readers"
+
+var accounts = map[release.Component]string{
+	release.Etcd: "kubeadm-etcd", release.APIServer: "kubeadm-kas", release.ControllerManager: "kubeadm-kcm", release.Scheduler: "kubeadm-ks",
+}
+
+// editing keeps the phases that run at once from racing for /etc/passwd.
+var editing sync.Mutex
+
+// Demote makes a pod run as its component's own user, who is created if need be and given the files.
+func Demote(ctx context.Context, h *host.Host, node *api.Node, component release.Component, pod *corev1.Pod) error {
+	editing.Lock()
+	defer editing.Unlock()
+	name := accounts[component]
+	gid, err := ensure(ctx, h, "/etc/group", name, "groupadd", "--system", name)
+	if err != nil {
+		return err
+	}
+	readers, err := ensure(ctx, h, "/etc/group", keyReaders, "groupadd", "--system", keyReaders)
+	if err != nil {
+		return err
+	}
+	signs := component == release.APIServer || component == release.ControllerManager
+	groups := name
+	if signs {
+		groups += "," + keyReaders
+	}
+	uid, err := ensure(ctx, h, "/etc/passwd", name, "useradd", "--system", "--no-create-home", "--shell=/bin/false", "--gid="+name, "--groups="+groups, name)
+	if err != nil {
+		return err
+	}
+
+	pod.Spec.SecurityContext.RunAsUser, pod.Spec.SecurityContext.RunAsGroup = new(int64(uid)), new(int64(gid))
+	limits := &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}}
+	if component == release.APIServer {
+		limits.Capabilities.Add = []corev1.Capability{"NET_BIND_SERVICE"}
+	} else {
+		limits.AllowPrivilegeEscalation = new(false)
+	}
+	manifest.Container(pod).SecurityContext = limits
+
+	if signs {
+		pod.Spec.SecurityContext.SupplementalGroups = []int64{int64(readers)}
+		if err := h.Grant(ctx, pki.Dir(node.Cluster.CertificatesDir).Key(pki.ServiceAccount), 0, readers, 0o640); err != nil {
+			return err
+		}
+	}
+	for path, mode := range ownedPaths(node, component) {
+		if err := h.Grant(ctx, path, uid, gid, mode); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RemoveAccounts deletes the users and groups that Demote made.
+func RemoveAccounts(ctx context.Context, h *host.Host) error {
+	remove := func(database, name, program string) error {
+		if _, found := lookup(h, database, name); !found {
+			return nil
+		}
+		return run(ctx, h, host.Change{Verb: host.Delete, Target: name + " in " + database}, program, name)
+	}
+	for _, component := range manifest.All {
+		if err := remove("/etc/passwd", accounts[component], "userdel"); err != nil {
+			return err
+		}
+		if err := remove("/etc/group", accounts[component], "groupdel"); err != nil {
+			return err
+		}
+	}
+	return remove("/etc/group", keyReaders, "groupdel")
+}
+
+func ownedPaths(node *api.Node, component release.Component) map[string]fs.FileMode {
+	certs := pki.Dir(node.Cluster.CertificatesDir)
+	var files []string
+	owned := map[string]fs.FileMode{}
+	switch component {
+	case release.Etcd:
+		owned[node.Cluster.Etcd.Local.DataDir] = 0o700
+		files = []string{certs.Key("etcd/server"), certs.Key("etcd/peer")}
+	case release.APIServer:
+		files = []string{
+			certs.PublicKey(pki.ServiceAccount), certs.Key(pki.APIServer), certs.Key("apiserver-kubelet-client"),
+			certs.Key("front-proxy-client"), certs.Key(pki.EtcdClient),
+		}
+	case release.ControllerManager:
+		files = []string{kubeconfig.Path(kubeconfig.ControllerManager), certs.Key(pki.ClusterCA)}
+	default:
+		files = []string{kubeconfig.Path(kubeconfig.Scheduler)}
+	}
+	for _, file := range files {
+		owned[file] = host.Private
+	}
+	return owned
+}
+
+// ensure returns the ID of a user or group, running the command that adds it if it is absent.
+func ensure(ctx context.Context, h *host.Host, database, name, program string, args ...string) (int, error) {
+	if id, found := lookup(h, database, name); found {
+		return id, nil
+	}
+	if err := run(ctx, h, host.Change{Verb: host.Add, Target: name + " to " + database}, program, args...); err != nil {
+		return 0, err
+	}
+	id, found := lookup(h, database, name)
+	if !found && !h.DryRun() {
+		return 0, fmt.Errorf("%s did not add %s to %s", program, name, database)
+	}
+	return id, nil
+}
+
+func run(ctx context.Context, h *host.Host, change host.Change, program string, args ...string) error {
+	return h.Apply(ctx, change, func() error {
+		_, err := h.Output(ctx, program, args...)
+		return err
+	})
+}
+
+func lookup(h *host.Host, database, name string) (id int, found bool) {
+	data, _ := h.ReadFile(database)
+	for line := range strings.Lines(string(data)) {
+		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[0] == name {
+			id, err := strconv.Atoi(fields[2])
+			return id, err == nil
+		}
+	}
+	return 0, false
+}

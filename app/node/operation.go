@@ -1,0 +1,101 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/machine/manifest"
+	"slipway/app/saved/backup"
+	"slipway/app/saved/checkpoint"
+	"slipway/app/saved/unfinished"
+)
+
+// ParkedEtcdManifest is where etcd's manifest waits while a recovery swaps its data. The kubelet ignores dot files.
+const ParkedEtcdManifest = manifest.Dir + "/.etcd.yaml.recovering"
+
+// Operation is a command that began to change this node and has not finished.
+type Operation struct {
+	// Summary says so in a sentence, and Fix names the command that finishes it.
+	Summary, Fix string
+	// blocks lists the commands, with all below them, that must wait for it.
+	blocks []string
+}
+
+// Unfinished reads every record of such a command. The error holds the records that could not be read.
+func Unfinished(h *host.Host) (operations []Operation, unreadable error) {
+	for _, read := range []func(*host.Host) (*Operation, error){unfinishedSetup, unfinishedRestore, unfinishedRecovery, unfinishedChange} {
+		operation, err := read(h)
+		if unreadable = errors.Join(unreadable, err); operation != nil {
+			operations = append(operations, *operation)
+		}
+	}
+	return operations, unreadable
+}
+
+// CheckMayRun refuses a command, such as "upgrade apply", that would work on the half-made result of another.
+// A record that cannot be read stops only the commands that use it, so that it never stands in the way of a repair.
+func CheckMayRun(h *host.Host, command string) error {
+	operations, _ := Unfinished(h)
+	for _, operation := range operations {
+		if slices.ContainsFunc(operation.blocks, func(blocked string) bool { return strings.HasPrefix(command+" ", blocked+" ") }) {
+			return report.WithFix(errors.New(operation.Summary), "%s", operation.Fix)
+		}
+	}
+	return nil
+}
+
+// unfinishedSetup blocks nothing, since the node may have been completed by hand or by kubeadm.
+func unfinishedSetup(h *host.Host) (*Operation, error) {
+	marker, err := unfinished.Read(h)
+	if marker == nil {
+		return nil, err
+	}
+	return &Operation{
+		Summary: fmt.Sprintf("the first %s of this node did not finish", marker.Command),
+		Fix:     fmt.Sprintf("fix what stopped it, then run `slipway %s` again; no reset is needed", marker.Command),
+	}, nil
+}
+
+func unfinishedRestore(h *host.Host) (*Operation, error) {
+	record, err := backup.ReadRecord(h)
+	if err != nil || record.Backup == "" || record.Finished {
+		return nil, err
+	}
+	operation := &Operation{Summary: "`slipway backup restore` has not finished", Fix: "unless it is still running, run it again with the same backup"}
+	// The manifests go first and return last. Without them, a control-plane node would pass for a worker.
+	if !h.Exists(manifest.Path(release.APIServer)) {
+		operation.blocks = []string{"upgrade", "reconfigure", "certs renew", "backup create", "etcd"}
+	}
+	return operation, nil
+}
+
+func unfinishedRecovery(h *host.Host) (*Operation, error) {
+	if !h.Exists(ParkedEtcdManifest) || h.Exists(manifest.Path(release.Etcd)) {
+		return nil, nil
+	}
+	return &Operation{
+		Summary: "`slipway etcd recover` has not finished",
+		Fix:     "unless it is still running, run it again",
+		blocks:  []string{"upgrade", "reconfigure", "backup create", "etcd member"},
+	}, nil
+}
+
+func unfinishedChange(h *host.Host) (*Operation, error) {
+	change, err := checkpoint.Unfinished(h)
+	if change == nil {
+		return nil, err
+	}
+	operation := &Operation{Summary: fmt.Sprintf("`slipway %s` began at %s and has not finished", change.Command, change.Created.Format(time.RFC3339))}
+	again := "run it again"
+	if change.Command != checkpoint.Reconfigure {
+		again, operation.blocks = "run it again or run `slipway upgrade rollback`", []string{"reconfigure"}
+	}
+	operation.Fix = fmt.Sprintf("unless it is still running, %s; the node's previous files are in %s", again, change.Dir)
+	return operation, nil
+}

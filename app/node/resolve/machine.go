@@ -1,0 +1,98 @@
+// Package resolve fills in what a config leaves to the machine: its name, address, runtime and version.
+package resolve
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"os"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"slipway/api"
+	"slipway/api/validate"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/client/cri"
+	"slipway/app/machine/kubelet"
+)
+
+// Registration fills in the node's name and CRI socket.
+func Registration(h *host.Host, registration *api.NodeRegistration) error {
+	hostname, err := kubelet.Hostname()
+	if err != nil {
+		return err
+	}
+	registration.Name = cmp.Or(registration.Name, registration.KubeletExtraArgs.Get(kubelet.NameFlag), hostname)
+	registration.CRISocket, err = Socket(h, cmp.Or(registration.CRISocket, registration.KubeletExtraArgs.Get(kubelet.SocketFlag)))
+	return err
+}
+
+// Socket returns the CRI socket that was given, or else the kubelet's, or else that of the one running runtime.
+func Socket(h *host.Host, given string) (string, error) {
+	if socket := cmp.Or(given, kubelet.Socket(h)); socket != "" {
+		return socket, nil
+	}
+	return cri.Detect(h)
+}
+
+// Address fills in the address of the default route, if the endpoint has none or a wildcard.
+// A wildcard chooses the family.
+func Address(endpoint *api.APIEndpoint) error {
+	given := net.ParseIP(endpoint.AdvertiseAddress)
+	if endpoint.AdvertiseAddress != "" && !given.IsUnspecified() {
+		return nil
+	}
+	found, err := utilnet.ResolveBindAddress(given)
+	if err != nil {
+		endpoint.AdvertiseAddress = ""
+		return report.WithFix(fmt.Errorf("cannot tell this machine's address from its default route: %w", err),
+			"name it with --apiserver-advertise-address or localAPIEndpoint.advertiseAddress")
+	}
+	endpoint.AdvertiseAddress = found.String()
+	return nil
+}
+
+// Validate checks a config against this machine. It prints the warnings and returns the errors.
+func Validate(h *host.Host, cfg *api.Config) error {
+	return Report(h.Log, validate.Config(cfg, Machine(h)), api.Error)
+}
+
+// Machine lets the validator see this machine.
+func Machine(h *host.Host) validate.Machine {
+	return validate.Machine{ReadFile: h.ReadFile, Exists: h.Exists, Getenv: os.Getenv}
+}
+
+// Report returns the problems that are at least as grave as limit, and prints the rest as warnings.
+func Report(log *report.Log, problems api.Problems, limit api.Severity) error {
+	fatal, warnings := problems.Split(limit)
+	for _, warning := range warnings {
+		log.Named("config").Warnf("%s", warning)
+	}
+	if fatal == nil {
+		return nil
+	}
+	return fatal
+}
+
+// FirstNode completes and validates a config that has an InitConfiguration and a ClusterConfiguration.
+// Without needsAddress, a machine that has no default route gets an empty address instead of an error.
+func FirstNode(ctx context.Context, h *host.Host, cfg *api.Config, needsAddress bool) (*api.Node, error) {
+	if err := Registration(h, &cfg.Init.NodeRegistration); err != nil {
+		return nil, err
+	}
+	addressErr := Address(&cfg.Init.LocalAPIEndpoint)
+	version, versionErr := Version(ctx, h, cfg.Cluster.KubernetesVersion)
+	if versionErr == nil {
+		cfg.Cluster.KubernetesVersion = version.String()
+	}
+	if !needsAddress {
+		addressErr = nil
+	}
+	// The validator comes first, since it lists everything and knows each value's line.
+	if err := cmp.Or(Validate(h, cfg), versionErr, addressErr); err != nil {
+		return nil, err
+	}
+	return cfg.Node(version), nil
+}

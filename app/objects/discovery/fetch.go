@@ -1,0 +1,108 @@
+package discovery
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"syscall"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"slipway/app/base/wait"
+)
+
+const (
+	infoPath = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+	// maxReply is above the largest ConfigMap, and keeps a server that is not trusted yet from filling the memory.
+	maxReply     = 4 << 20
+	replyTimeout = 5 * time.Second
+)
+
+type statusError int
+
+func (s statusError) Error() string {
+	return fmt.Sprintf("the server answered %d %s", int(s), http.StatusText(int(s)))
+}
+
+func httpClient(config *tls.Config) *http.Client {
+	return &http.Client{
+		Transport: utilnet.SetTransportDefaults(&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}),
+		CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+			if next.URL.Scheme != "https" || len(earlier) > 5 {
+				return wait.Fatal(errors.New("the server redirects away from HTTPS, or too often"))
+			}
+			return nil
+		},
+	}
+}
+
+func fetch(ctx context.Context, client *http.Client, url, bearer string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, wait.Fatal(err)
+	}
+	if bearer != "" {
+		request.Header.Set("Authorization", "Bearer "+bearer)
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: %w", request.URL.Host, statusError(response.StatusCode))
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxReply+1))
+	if len(body) > maxReply {
+		return nil, wait.Fatal(fmt.Errorf("the reply of %s is over the limit of %d MiB", request.URL.Host, maxReply>>20))
+	}
+	return body, err
+}
+
+func fetchInfo(ctx context.Context, client *http.Client, server string) (map[string]string, error) {
+	body, err := fetch(ctx, client, server+infoPath, "")
+	if err != nil {
+		return nil, err
+	}
+	var info corev1.ConfigMap
+	if err := json.Unmarshal(body, &info); err != nil {
+		return nil, fmt.Errorf("%s does not answer like a Kubernetes API server", server)
+	}
+	return info.Data, nil
+}
+
+// explain puts the likely cause in front of a network error. reason is the same for the same kind of error.
+func explain(err error) (reason string, explained error) {
+	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
+	status, _ := errors.AsType[statusError](err)
+	_, isDNS := errors.AsType[*net.DNSError](err)
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		reason = "the connection is refused: nothing listens there yet, or the port is wrong"
+	case errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH):
+		reason = "there is no route to the API server: check the address and this machine's network"
+	case isDNS:
+		reason = "the API server's name does not resolve"
+	case errors.Is(err, context.DeadlineExceeded):
+		reason = "the API server does not answer: the address is wrong, or a firewall drops the packets"
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		reason = "the connection is cut: a load balancer may have no healthy API server behind it"
+	case isInvalid && invalid.Reason == x509.Expired:
+		reason = "clock skew, or an expired certificate: this machine's time is outside the certificate's dates"
+	case status == http.StatusForbidden, status == http.StatusUnauthorized, status == http.StatusNotFound:
+		reason = "the cluster's description is not published: init is not done yet, or anonymous access is off"
+	default:
+		return err.Error(), err
+	}
+	return reason, fmt.Errorf("%s (%w)", reason, err)
+}

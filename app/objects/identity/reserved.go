@@ -1,0 +1,144 @@
+package identity
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	discoveryclient "k8s.io/client-go/kubernetes/typed/discovery/v1"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/client/cluster"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
+)
+
+// Reserved holds the hosts under which clients call an API server, each with what it is. They trust
+// the cluster's CA, so a worker with a certificate for one could pass for the API server.
+type Reserved map[string]string
+
+// Add reserves hosts, which may have a port. One that is empty or a wildcard is skipped.
+func (r Reserved) Add(what string, hosts ...string) {
+	for _, text := range hosts {
+		if endpoint, err := api.ParseEndpoint(text); err == nil && r[canonical(endpoint.Host)] == "" {
+			r[canonical(endpoint.Host)] = what
+		}
+	}
+}
+
+// AddConfig reserves what a cluster's config names.
+func (r Reserved) AddConfig(config *api.ClusterConfiguration) {
+	r.Add("the control-plane endpoint", config.ControlPlaneEndpoint)
+	// A config that is in use has valid ranges.
+	subnets, _ := api.ParseSubnets(config.Networking.ServiceSubnet)
+	for _, subnet := range subnets {
+		r.Add("the API Service's IP", subnet.Addr().Next().String())
+	}
+	r.Add("one of apiServer.certSANs", config.APIServer.CertSANs...)
+}
+
+// AddCertificate reserves what the API server's certificate in dir is valid for, if there is one.
+func (r Reserved) AddCertificate(h *host.Host, dir pki.Dir) {
+	if chain, err := pki.ReadCerts(h, dir.Cert(pki.APIServer)); err == nil {
+		r.Add("in the API server's certificate", pki.IdentityOf(chain[0]).SANs...)
+	}
+}
+
+// AddCluster reserves what a running cluster says of its control plane.
+func (r Reserved) AddCluster(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	stored, err := client.StoredConfig(ctx, h)
+	if err != nil {
+		return err
+	}
+	r.AddConfig(stored.Cluster)
+	r.Add("the control-plane endpoint", strings.SplitN(strings.TrimPrefix(client.Config.Host, "https://"), "/", 2)[0])
+	if err := r.addControlPlaneNodes(ctx, h, client); err != nil {
+		return err
+	}
+	// This covers an API server whose Node has no label yet, or that has no Node.
+	discovery, err := discoveryclient.NewForConfig(client.Config)
+	if err != nil {
+		return err
+	}
+	return client.Call(ctx, h, "the API Service's endpoints", func(ctx context.Context) error {
+		list, err := discovery.EndpointSlices(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=kubernetes"})
+		if err != nil {
+			return err
+		}
+		for _, slice := range list.Items {
+			for _, endpoint := range slice.Endpoints {
+				r.Add("an API server's address", endpoint.Addresses...)
+			}
+		}
+		return nil
+	})
+}
+
+func (r Reserved) addControlPlaneNodes(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	names := map[string]bool{}
+	err := client.Pages(ctx, h, "the control-plane Nodes", metav1.ListOptions{LabelSelector: api.ControlPlaneRole}, func(ctx context.Context, options metav1.ListOptions) (string, error) {
+		page, err := client.Core.Nodes().List(ctx, options)
+		if err != nil {
+			return "", err
+		}
+		for _, node := range page.Items {
+			names[node.Name] = true
+			r.Add("the name of a control-plane node", node.Name)
+			for _, address := range node.Status.Addresses {
+				r.Add("an address of the control-plane node "+node.Name, address.Address)
+			}
+		}
+		return page.Continue, nil
+	})
+	if err != nil {
+		return err
+	}
+	// With an external provider a Node may have no address, but its API server's pod names one.
+	pods, err := client.StaticPods(ctx, h, release.APIServer)
+	for i, pod := range pods {
+		if names[pod.Spec.NodeName] {
+			r.Add("an address of the control-plane node "+pod.Spec.NodeName, manifest.LocalAPI(&pods[i]).AdvertiseAddress)
+		}
+	}
+	return err
+}
+
+// Check returns an error for the first host that a worker's certificate may not be valid for.
+func (r Reserved) Check(hosts []string) error {
+	for _, name := range hosts {
+		if what := r.describe(canonical(name)); what != "" {
+			return fmt.Errorf("%s is %s, so a worker with a certificate for it could pass for the API server", name, what)
+		}
+	}
+	return nil
+}
+
+func (r Reserved) describe(name string) string {
+	address, _ := netip.ParseAddr(name)
+	switch {
+	case address.IsLoopback(), name == "localhost", name == "localhost.localdomain", name == "ip6-localhost", name == "ip6-loopback", strings.HasSuffix(name, ".localhost"):
+		return "loopback"
+	case address.IsUnspecified(), strings.Contains(name, "*"):
+		return "a wildcard"
+	case name == "kubernetes", name == "kubernetes.default", strings.HasPrefix(name+".", "kubernetes.default.svc."):
+		return "a name of the API Service"
+	}
+	return r[name]
+}
+
+func canonical(name string) string {
+	if address, err := netip.ParseAddr(name); err == nil {
+		return address.Unmap().String()
+	}
+	return strings.ToLower(name)
+}
+
+// isControlPlane trusts the label because the NodeRestriction admission plugin keeps kubelets from setting it.
+func isControlPlane(node *corev1.Node) bool {
+	return metav1.HasLabel(node.ObjectMeta, api.ControlPlaneRole)
+}

@@ -1,0 +1,141 @@
+// Package archive is `slipway backup create`.
+package archive
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"filippo.io/age"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/client/etcd"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
+	"slipway/app/node"
+	"slipway/app/saved/backup"
+	"slipway/app/saved/checkpoint"
+	"slipway/phases"
+)
+
+// Backup writes the archive of a live control-plane node.
+type Backup struct {
+	Kubeconfig string
+	// Path is the file to write, unless Stream is set.
+	Path       string
+	Stream     io.Writer
+	Recipients []age.Recipient
+	Confirm    phases.Confirm
+}
+
+// Run asks only before it replaces a file.
+func (s *Backup) Run(ctx context.Context, h *host.Host) error {
+	if s.Stream == nil && h.Exists(s.Path) && !h.DryRun() {
+		if err := s.Confirm(s.Path + " exists. Replace it?"); err != nil {
+			return err
+		}
+	}
+	self, err := node.Offline(ctx, h, s.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	if !self.ControlPlane {
+		return node.ErrNoControlPlane
+	}
+	archive := &backup.Backup{Header: backup.Header{
+		FormatVersion: backup.FormatVersion, ID: rand.Text(), Created: time.Now().UTC().Truncate(time.Second),
+		Node: self.Registration.Name, Address: self.Local.AdvertiseAddress, KubernetesVersion: self.Release.String(), Cluster: self.Cluster,
+	}}
+	if own, err := manifest.Release(h); err == nil {
+		archive.KubernetesVersion = own.String()
+	}
+	if archive.Files, err = backup.Collect(h, pki.Dir(self.Cluster.CertificatesDir)); err != nil {
+		return err
+	}
+	var snapshot func(io.Writer) error
+	if self.Cluster.Etcd.External == nil {
+		client, members, err := node.ExamineEtcd(ctx, h, self, s.Kubeconfig)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		source, err := describeEtcd(h, archive, members)
+		if err != nil {
+			return err
+		}
+		snapshot = func(w io.Writer) error { return client.Snapshot(ctx, source, w) }
+	} else if err := leaveEtcdOut(h, archive); err != nil {
+		return err
+	}
+	if unfinished, _ := checkpoint.Unfinished(h); unfinished != nil {
+		h.Log.Warnf("`slipway %s` did not finish on this node, so the backup holds a half-made change", unfinished.Command)
+	}
+	if err := archive.Complete(); err != nil {
+		return err
+	}
+	archive.Warn(h.Log)
+	for _, file := range archive.Files {
+		h.Log.Debugf("Taking %s", file.Path)
+	}
+	write := func(w io.Writer) error { return archive.Write(w, s.Recipients, snapshot) }
+	if s.Stream != nil {
+		err = h.Apply(ctx, host.Change{Verb: host.Write, Target: "the backup to standard output"}, func() error { return write(s.Stream) })
+	} else {
+		err = h.WriteStream(ctx, s.Path, host.Private, write)
+	}
+	if err == nil && len(s.Recipients) == 0 {
+		h.Log.Infof("It holds the cluster's keys and is not encrypted; --recipient would encrypt it")
+	}
+	return err
+}
+
+// describeEtcd completes the header, and picks the member to give the snapshot: this node's, unless a better one is to be had.
+func describeEtcd(h *host.Host, archive *backup.Backup, members etcd.Members) (etcd.Member, error) {
+	pod, err := manifest.Read(h, release.Etcd)
+	if err != nil {
+		return etcd.Member{}, err
+	}
+	local := etcd.LocalOf(pod)
+	if local.DataDir == "" {
+		return etcd.Member{}, fmt.Errorf("%s keeps etcd's data in no directory of the host, so it could not be restored", manifest.Path(release.Etcd))
+	}
+	source, _ := members.Voters().ByPeerURL(local.PeerURL)
+	if healthy := members.Voters().Healthy(); len(healthy) > 0 && (!source.Answers || source.Problem != nil) {
+		source = healthy[max(slices.IndexFunc(healthy, func(m etcd.Member) bool { return m.Leader }), 0)]
+	}
+	if !source.Answers {
+		return source, report.WithFix(fmt.Errorf("no etcd member of %s can give a snapshot", members.Labels()), "see `slipway etcd member list`")
+	}
+	if source.Problem != nil {
+		h.Log.Warnf("etcd member %s may lack the last writes, since %v", source.Label(), source.Problem)
+	}
+	archive.Etcd = &backup.Etcd{Version: source.Version, DataDir: local.DataDir}
+	for _, member := range members {
+		archive.Etcd.Members = append(archive.Etcd.Members, backup.Member{Name: member.Label(), PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs})
+	}
+	h.Log.Infof("Taking %d files, and a snapshot of %.1f MB from etcd member %s", len(archive.Files), float64(source.DBSize)/1e6, source.Label())
+	return source, nil
+}
+
+// leaveEtcdOut is for an etcd that is not the cluster's to run, even if it has a manifest here:
+// restored without its data, that would start an empty one.
+func leaveEtcdOut(h *host.Host, archive *backup.Backup) error {
+	archive.Files = slices.DeleteFunc(archive.Files, func(file backup.File) bool { return file.Path == manifest.Path(release.Etcd) })
+	pod, err := manifest.Read(h, release.APIServer)
+	if err != nil {
+		return err
+	}
+	// While the API is down, a missing manifest is all that says that etcd is external.
+	stacked := api.Endpoint{Host: api.Loopback(archive.Address), Port: manifest.EtcdClientPort}.URL()
+	if len(archive.Cluster.Etcd.External.Endpoints) == 0 && manifest.Args(pod).Get("etcd-servers") == stacked {
+		return report.WithFix(fmt.Errorf("the API is down and %s is missing, so no snapshot can be taken", manifest.Path(release.Etcd)),
+			"put the manifest back, or back up another control-plane node")
+	}
+	return nil
+}

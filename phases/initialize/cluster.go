@@ -1,0 +1,225 @@
+package initialize
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"slipway/api"
+	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/client/cluster"
+	"slipway/app/converge"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/manifest"
+	"slipway/app/objects/addon"
+	"slipway/app/objects/certshare"
+	"slipway/app/objects/token"
+)
+
+const firstTokenDescription = "Made by init, for nodes to join with."
+
+func (s *Init) uploadCerts(ctx context.Context, h *host.Host) error {
+	if !s.UploadCerts {
+		if !s.Whole() {
+			h.Log.Warnf("nothing is uploaded without --upload-certs")
+		}
+		return nil
+	}
+	client, err := s.client(ctx, h)
+	if err != nil {
+		return err
+	}
+	key := s.Config.Init.CertificateKey
+	if key == "" {
+		key = certshare.NewKey()
+	}
+	if err := certshare.Upload(ctx, h, client, &s.Node.Cluster, key); err != nil {
+		return err
+	}
+	s.invitation.CertificateKey = key
+	if !s.HideKey {
+		h.Log.Infof("For %s, control-plane nodes can join with this certificate key:", certshare.Lifetime)
+		h.Log.Print(key)
+	}
+	return nil
+}
+
+func (s *Init) markControlPlane(ctx context.Context, h *host.Host) error {
+	client, err := s.client(ctx, h)
+	if err != nil {
+		return err
+	}
+	if err := s.Watching(ctx, h, nil, func(ctx context.Context) error { return converge.MarkControlPlane(ctx, h, client, s.Node, !s.Whole()) }); err != nil {
+		return err
+	}
+	return converge.ExplainCloudProvider(ctx, h, client, s.Node)
+}
+
+// tokens returns the config's tokens, some of them perhaps still without a value.
+func (s *Init) tokens() []api.BootstrapToken {
+	tokens := slices.Clone(s.Config.Init.BootstrapTokens)
+	if len(tokens) == 1 && tokens[0].Description == "" {
+		tokens[0].Description = firstTokenDescription
+	}
+	return tokens
+}
+
+func (s *Init) bootstrapToken(ctx context.Context, h *host.Host) error {
+	client, err := s.client(ctx, h)
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	group.Go(func() error { return s.ensureTokens(ctx, h, client) })
+	group.Go(func() error { return client.Ensure(ctx, h, cluster.NodeRules()...) })
+	s.createControllerAccounts(ctx, h, client)
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	// Nodes that are waiting begin to join as soon as this is signed.
+	return publishInfo(ctx, h, client, s.adminPath())
+}
+
+// ensureTokens keeps a token that an earlier attempt made, with its expiry.
+func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	live, err := token.List(ctx, h, client)
+	if err != nil {
+		return err
+	}
+	for i, wanted := range s.tokens() {
+		value, isLive := token.FindLive(live, wanted)
+		if isLive {
+			wanted.Token = value
+			live = slices.DeleteFunc(live, func(other api.BootstrapToken) bool { return other.Token == value })
+		} else if wanted.Token, err = token.Put(ctx, h, client, wanted); err != nil {
+			return err
+		}
+		if i == 0 {
+			s.invitation.Token = wanted.Token.Reveal()
+		}
+		if !s.HideToken {
+			h.Log.Print("[bootstrap-token] Using token: " + wanted.Token.Reveal())
+		}
+	}
+	return nil
+}
+
+func (s *Init) coreDNS(ctx context.Context, h *host.Host) error {
+	if s.Manifests != nil {
+		objects, err := addon.DNSObjects(h, s.Node, s.Patches, addon.LiveDNS{})
+		return errors.Join(err, s.printObjects(objects))
+	}
+	if err := s.awaitServiceAddress(ctx, h); err != nil {
+		return err
+	}
+	return s.calling(func(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
+		return converge.InstallDNS(ctx, h, client, node, s.Patches)
+	})(ctx, h)
+}
+
+func (s *Init) kubeProxy(ctx context.Context, h *host.Host) error {
+	if s.Node.Cluster.Proxy.Disabled && s.Manifests == nil {
+		return nil
+	}
+	configMap, err := addon.ProxyConfigMap(s.Node)
+	if err != nil {
+		return err
+	}
+	objects, err := addon.ProxyObjects(h, s.Node, s.Patches, manifest.ProxyEnv())
+	if err != nil {
+		return err
+	}
+	objects = append([]cluster.Object{configMap}, objects...)
+	if s.Manifests != nil {
+		return s.printObjects(objects)
+	}
+	client, err := s.client(ctx, h)
+	if err != nil {
+		return err
+	}
+	return client.Ensure(ctx, h, objects...)
+}
+
+// printObjects writes once, so that the two add-ons do not interleave.
+func (s *Init) printObjects(objects []cluster.Object) error {
+	var text strings.Builder
+	for _, object := range objects {
+		document, err := cluster.YAML(object)
+		if err != nil {
+			return err
+		}
+		text.WriteString("---\n" + document)
+	}
+	_, err := fmt.Fprint(s.Manifests, text.String())
+	return err
+}
+
+func (s *Init) showJoinCommand(_ context.Context, h *host.Host) error {
+	file, err := kubeconfig.Load(h, s.adminPath())
+	if err != nil {
+		return err
+	}
+	invitation, err := token.Invite(h, file)
+	if err != nil {
+		return err
+	}
+	s.invitation.Endpoint, s.invitation.CACertHashes = invitation.Endpoint, invitation.CACertHashes
+	if given := s.tokens()[0].Token; s.invitation.Token == "" && !given.IsZero() && !s.Whole() {
+		s.invitation.Token = given.Reveal()
+	}
+	h.Log.Print(s.nextSteps(h))
+	return nil
+}
+
+// Shown is the invitation without the secrets that are not to be printed.
+func (s *Init) Shown() output.Invitation {
+	const withheld = "<value withheld>"
+	shown := s.invitation
+	if s.HideToken && shown.Token != "" {
+		shown.Token = withheld
+	}
+	if s.HideKey && shown.CertificateKey != "" {
+		shown.CertificateKey = withheld
+	}
+	return shown
+}
+
+// nextSteps ends with the worker's join command, which scripts take from the last two lines.
+func (s *Init) nextSteps(h *host.Host) string {
+	const continued = " \\\n\t"
+	text := "\nThe control plane is up."
+	if h.DryRun() {
+		text = "\nThis was a dry run: nothing was changed, and what follows is not valid."
+	}
+	text += " To use the cluster:\n\n  export KUBECONFIG=" + s.adminPath() + "\n\n" +
+		"Nodes become Ready once a pod network is installed: https://kubernetes.io/docs/concepts/cluster-administration/addons/\n\n"
+	if s.invitation.Token == "" {
+		return text + "To add a node, get its command from:\n\n  " + s.Program + " token create --print-join-command\n"
+	}
+	if s.Node.Cluster.ControlPlaneEndpoint != "" {
+		text += "To add a control-plane node, "
+		if s.invitation.CertificateKey == "" {
+			text += "copy the CAs and the service account keys to it (or see `" + s.Program + " init phase upload-certs --help`), and "
+		}
+		text += "run there as root:\n\n  " + s.Shown().Command(s.Program, continued, true) + "\n\n"
+	}
+	return text + "To add a worker, run there as root:\n\n" + s.Shown().Command(s.Program, continued, false) + "\n"
+}
+
+// publishInfo makes cluster-info say what the admin's kubeconfig says.
+func publishInfo(ctx context.Context, h *host.Host, client *cluster.Client, adminPath string) error {
+	admin, err := kubeconfig.Load(h, adminPath)
+	if err != nil {
+		return err
+	}
+	authorities, err := admin.Authorities(h)
+	if err != nil {
+		return err
+	}
+	return client.PublishInfo(ctx, h, admin.Cluster.Server, authorities)
+}

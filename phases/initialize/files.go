@@ -1,0 +1,99 @@
+package initialize
+
+import (
+	"context"
+	"slices"
+
+	"slipway/app/base/host"
+	"slipway/app/check/preflight"
+	"slipway/app/client/etcd"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/pki"
+	"slipway/phases"
+)
+
+func (s *Init) preflight(ctx context.Context, h *host.Host) error {
+	if err := preflight.RequireRoot(ctx, h, s.Node.Registration.IgnorePreflightErrors); err != nil {
+		return err
+	}
+	checks, err := s.MachineChecks(ctx, h)
+	if err != nil {
+		return err
+	}
+	return s.Examine(ctx, h, slices.Concat(checks, s.PortAndFileChecks()), s.difference)
+}
+
+func (s *Init) certPhases() []phases.Phase {
+	var list []phases.Phase
+	for _, spec := range pki.Specs {
+		after := phases.AtOnce
+		if spec.Issuer != "" {
+			after = []string{"certs/" + pki.Name(spec.Issuer)}
+		}
+		list = append(list, phases.Phase{Name: pki.Name(spec.File), Summary: "Make " + spec.Purpose, After: after,
+			Run: func(ctx context.Context, h *host.Host) error { return pki.Ensure(ctx, h, s.Node, spec, s.Outdated()) }})
+	}
+	return append(list, phases.Phase{Name: pki.ServiceAccount, Summary: "Make the key pair that signs service account tokens", After: phases.AtOnce,
+		Run: func(ctx context.Context, h *host.Host) error {
+			return pki.EnsureServiceAccountKey(ctx, h, &s.Node.Cluster)
+		}})
+}
+
+func (s *Init) kubeconfigPhases() []phases.Phase {
+	var list []phases.Phase
+	for _, spec := range kubeconfig.Specs {
+		list = append(list, phases.Phase{Name: spec.Name(), Summary: "Make the kubeconfig for " + spec.Purpose, After: phases.AtOnce,
+			Run: func(ctx context.Context, h *host.Host) error {
+				if spec.File == kubeconfig.Kubelet && s.Resuming() {
+					if err := s.forgetOtherIdentity(ctx, h); err != nil {
+						return err
+					}
+				}
+				return kubeconfig.Ensure(ctx, h, s.Node, s.KubeconfigDir, spec, s.Outdated())
+			}})
+	}
+	return list
+}
+
+func (s *Init) forgetOtherIdentity(ctx context.Context, h *host.Host) error {
+	ca, err := pki.Dir(s.Node.Cluster.CertificatesDir).Authority(h, pki.ClusterCA)
+	if err != nil {
+		return err
+	}
+	return kubelet.ForgetOtherIdentity(ctx, h, s.Node.Registration.Name, ca)
+}
+
+func (s *Init) kubeletStart(ctx context.Context, h *host.Host) error {
+	if err := s.WriteKubeletFiles(ctx, h); err != nil {
+		return err
+	}
+	return s.StartKubelet(ctx, h, kubeconfig.KubeletPath)
+}
+
+func (s *Init) waitControlPlane(ctx context.Context, h *host.Host) error {
+	if err := s.AwaitControlPlane(ctx, h); err != nil || !s.Resuming() || h.DryRun() || s.Node.EtcdDataDir() == "" {
+		return err
+	}
+	// Etcd remembers the address of an earlier attempt, and would hand it to members that join.
+	client, local, err := etcd.ConnectLocal(h, pki.Dir(s.Node.Cluster.CertificatesDir), s.Node.Timeouts.EtcdAPICall.Duration)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	members, err := client.Members(ctx, h)
+	if _, known := members.ByPeerURL(local.PeerURL); err != nil || known || len(members) != 1 {
+		return err
+	}
+	return client.SetPeerURL(ctx, h, members[0], local.PeerURL)
+}
+
+// followRotation restarts the kubelet only when called by name. Within init the kubelet
+// has been using that very certificate since its start.
+func (s *Init) followRotation(ctx context.Context, h *host.Host) error {
+	rotates, err := kubelet.FollowRotation(ctx, h, kubeconfig.KubeletPath)
+	if err != nil || !rotates || s.Whole() {
+		return err
+	}
+	return kubelet.EnsureRunning(ctx, h, kubeconfig.KubeletPath)
+}

@@ -1,0 +1,68 @@
+package initialize
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/wait"
+	"slipway/app/client/cluster"
+	"slipway/app/client/cri"
+	"slipway/app/machine/manifest"
+)
+
+// This file holds the steps that keep one component from sitting out a long timer for another.
+
+const (
+	proxyTimeout = 20 * time.Second
+	serviceDial  = 100 * time.Millisecond
+)
+
+// createControllerAccounts makes the accounts that a new controller manager would spend five seconds making
+// behind its own rate limit, during which it signs nothing for a node that joins.
+func (s *Init) createControllerAccounts(ctx context.Context, h *host.Host, client *cluster.Client) {
+	pod, err := manifest.Read(h, release.ControllerManager)
+	if err != nil || !s.Whole() || !manifest.RunsDefaultControllers(pod) {
+		return
+	}
+	if err := client.CreateControllerAccounts(ctx, h.Quietly()); err != nil {
+		h.Log.Debugf("The controller manager will make its own accounts: %v", err)
+	}
+}
+
+// awaitServiceAddress holds CoreDNS back, on a node where it could start at once, until kube-proxy
+// has programmed the API's Service. A connection that begins before then hangs for 30 seconds.
+func (s *Init) awaitServiceAddress(ctx context.Context, h *host.Host) error {
+	node := s.Node
+	if h.DryRun() || !s.Whole() || node.Cluster.DNS.Disabled || node.Cluster.Proxy.Disabled ||
+		node.Registration.KubeletExtraArgs.Has("cloud-provider") || !hasPodNetwork(ctx, h, node) {
+		return nil
+	}
+	address := net.JoinHostPort(node.Cluster.Networking.APIServiceIP().String(), "443")
+	err := wait.For(ctx, h.Log, "kube-proxy", proxyTimeout, func(ctx context.Context) error {
+		conn, err := (&net.Dialer{Timeout: serviceDial}).DialContext(ctx, "tcp", address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	if errors.Is(err, wait.ErrTimeout) {
+		h.Log.Warnf("kube-proxy does not serve %s yet, so CoreDNS may be slow to start", address)
+		return nil
+	}
+	return err
+}
+
+func hasPodNetwork(ctx context.Context, h *host.Host, node *api.Node) bool {
+	runtime, err := cri.Dial(h, node.Registration.CRISocket)
+	if err != nil {
+		return false
+	}
+	defer runtime.Close()
+	info, err := runtime.Info(ctx)
+	return err == nil && info.NetworkProblem == ""
+}

@@ -1,0 +1,186 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/record"
+	"slipway/app/base/report"
+	"slipway/app/base/wait"
+	"slipway/app/check/health"
+	"slipway/app/client/cri"
+	"slipway/app/client/etcd"
+	"slipway/app/converge/rollout"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
+	"slipway/app/node"
+)
+
+const withdrawTime = 20 * time.Second
+
+// connectEtcd returns a client for the cluster's etcd, and the member that this node should be.
+func (s *Join) connectEtcd(ctx context.Context, h *host.Host) (*etcd.Client, etcd.Local, error) {
+	pod, err := s.Patches.Pod(report.Discard(), release.Etcd, manifest.Render(s.Node, release.Etcd, manifest.Facts{}))
+	if err != nil {
+		return nil, etcd.Local{}, err
+	}
+	admin, err := s.admin(h)
+	if err != nil {
+		return nil, etcd.Local{}, err
+	}
+	endpoints, err := etcd.Endpoints(ctx, h, admin)
+	if err != nil {
+		return nil, etcd.Local{}, err
+	}
+	client, err := etcd.Connect(h, pki.Dir(s.Node.Cluster.CertificatesDir), endpoints, s.Node.Timeouts.EtcdAPICall.Duration)
+	return client, etcd.LocalOf(pod), err
+}
+
+// reviveMember starts a kubelet that a killed attempt left stopped. Discovery needs the API,
+// whose quorum may need this node's member.
+func (s *Join) reviveMember(ctx context.Context, h *host.Host) error {
+	if !s.Resuming() || !h.Exists(manifest.Path(release.Etcd)) {
+		return nil
+	}
+	if service, _ := h.Service(ctx, kubelet.ServiceName); service.Running {
+		return nil
+	}
+	return kubelet.EnsureRunning(ctx, h)
+}
+
+func (s *Join) checkEtcd(ctx context.Context, h *host.Host) error {
+	// An attempt whose member is a voter already may be what etcd's quorum, and so the API, waits for.
+	if s.client == nil || s.Resuming() && h.Exists(manifest.Path(release.Etcd)) {
+		return nil
+	}
+	client, local, err := s.connectEtcd(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	election := wait.GracePeriod{Limit: node.ElectionTimeout, Since: time.Now()}
+	return wait.For(ctx, h.Log, "a healthy etcd", s.Node.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
+		members, err := client.Examine(ctx, h)
+		if err != nil {
+			return wait.Fatal(err)
+		}
+		if err := checkNoPredecessor(h, members, local); err != nil {
+			return wait.Fatal(err)
+		}
+		return election.Check(members.Unhealthy())
+	})
+}
+
+// checkNoPredecessor finds the member of a machine that had this one's name or address.
+func checkNoPredecessor(h *host.Host, members etcd.Members, local etcd.Local) error {
+	own, isMember := members.ByPeerURL(local.PeerURL)
+	for _, member := range members {
+		lostItsData := isMember && member.ID == own.ID && member.Name != "" && !etcd.HasData(h, local.DataDir)
+		if lostItsData || member.Name == local.Name && member.ID != own.ID {
+			return report.WithFix(fmt.Errorf("etcd still has a member %s at %s, whose data is not on this machine", member.Name, member.PeerURLs[0]),
+				"if that machine is gone for good, run `slipway etcd member remove %s` on a control-plane node, then join again", member.Name)
+		}
+	}
+	return nil
+}
+
+// joinEtcd adds the member as a learner, which cannot cost the quorum, and promotes it once it has caught up.
+func (s *Join) joinEtcd(ctx context.Context, h *host.Host) error {
+	if s.etcdJoined {
+		return nil
+	}
+	s.etcdJoined = true
+	if s.client == nil {
+		return s.WriteManifest(release.Etcd)(ctx, h)
+	}
+	client, local, err := s.connectEtcd(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	members, err := client.Members(ctx, h)
+	if err != nil {
+		return err
+	}
+	if err := checkNoPredecessor(h, members, local); err != nil {
+		return err
+	}
+	if _, isMember := members.ByPeerURL(local.PeerURL); !isMember {
+		if err := s.clearFormerLearner(ctx, h, local); err != nil {
+			return err
+		}
+	}
+	if err := s.addMember(ctx, h, client, local); err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawTime)
+		defer cancel()
+		if withdrawErr := withdrawLearner(ctx, h, client, local); withdrawErr != nil {
+			h.Log.Warnf("%v; join again, or run `slipway etcd member remove %s` on a control-plane node", withdrawErr, local.Name)
+		}
+		return err
+	}
+	return nil
+}
+
+func (s *Join) addMember(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
+	members, err := client.AddLearner(ctx, h, local)
+	if err != nil {
+		return err
+	}
+	facts := manifest.Gather(h, s.Node)
+	// Etcd reads the list only while it has no data, and a changed manifest would restart it.
+	if facts.EtcdPeers == "" || !etcd.HasData(h, local.DataDir) {
+		facts.EtcdPeers = members.InitialCluster(local)
+	}
+	if err := s.WritePod(ctx, h, release.Etcd, facts); err != nil {
+		return err
+	}
+	if s.Resuming() {
+		if err := s.StartKubelet(ctx, h); err != nil {
+			return err
+		}
+	}
+	own, _ := members.ByPeerURL(local.PeerURL)
+	return s.Watching(ctx, h, manifest.OnlyEtcd, func(ctx context.Context) error {
+		if err := client.Promote(ctx, h, own, local.Name); err != nil || h.DryRun() {
+			return err
+		}
+		return health.Await(ctx, h, manifest.OnlyEtcd, s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
+	})
+}
+
+// clearFormerLearner sets aside what a learner that was removed has left, since etcd would refuse to start on it.
+func (s *Join) clearFormerLearner(ctx context.Context, h *host.Host, local etcd.Local) error {
+	if !etcd.HasData(h, local.DataDir) {
+		return nil
+	}
+	if !s.Resuming() || s.Earlier.EtcdDataDir == "" {
+		return report.WithFix(fmt.Errorf("%s holds the data of an etcd member that this cluster does not have", local.DataDir), "move it aside, then join again")
+	}
+	runtime, err := cri.Dial(h, s.Node.Registration.CRISocket)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	if err := errors.Join(kubelet.Stop(ctx, h), h.RemoveFile(ctx, manifest.Path(release.Etcd)), rollout.RemovePods(ctx, h, runtime, manifest.OnlyEtcd)); err != nil {
+		return err
+	}
+	return h.Rename(ctx, local.DataDir+"/member", local.DataDir+"/.member-"+time.Now().UTC().Format(record.StampLayout))
+}
+
+// withdrawLearner removes this node's member unless it has become a voter, which the quorum may need.
+func withdrawLearner(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
+	members, err := client.Members(ctx, h)
+	own, isMember := members.ByPeerURL(local.PeerURL)
+	if err != nil || !isMember || !own.Learner {
+		return err
+	}
+	if err := client.Remove(ctx, h, members, own); err != nil {
+		return err
+	}
+	return h.RemoveFile(ctx, manifest.Path(release.Etcd))
+}

@@ -1,0 +1,194 @@
+package join
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/base/wait"
+	"slipway/app/check/health"
+	"slipway/app/client/cluster"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
+	"slipway/app/objects/identity"
+)
+
+// checkNameIsFree keeps a second machine from taking over a Node that is in use.
+func (s *Join) checkNameIsFree(ctx context.Context, h *host.Host) error {
+	name := s.Node.Registration.Name
+	if own, err := kubelet.NodeName(h); err == nil && own == name {
+		return nil
+	}
+	live, err := s.client.Node(ctx, h, name)
+	if live == nil {
+		return err
+	}
+	if ready, _ := cluster.ReadyCondition(live); ready.Status != corev1.ConditionTrue {
+		return nil
+	}
+	// A Node stays Ready for most of a minute after its machine has died.
+	forget := "`kubectl delete node " + name + "`"
+	if s.Node.EtcdDataDir() != "" {
+		forget = "`slipway etcd member remove " + name + "` on a control-plane node, and " + forget
+	}
+	return report.WithFix(fmt.Errorf("the cluster has a Node called %s already, and it is Ready", name),
+		"choose another name with --node-name; if that Node is this machine's former self, run %s", forget)
+}
+
+// usesLocalAPI reports whether the kubelet calls the API server beside it, which needs etcd first.
+func (s *Join) usesLocalAPI() bool {
+	return s.Node.ControlPlane && s.Node.Gate(release.ControlPlaneKubeletLocalMode)
+}
+
+func (s *Join) kubeletStart(ctx context.Context, h *host.Host) error {
+	if err := s.checkNameIsFree(ctx, h); err != nil {
+		return err
+	}
+	if err := s.writeBootstrapFiles(ctx, h); err != nil {
+		return err
+	}
+	if err := s.writeServingCert(ctx, h); err != nil {
+		return err
+	}
+	if err := s.WriteKubeletFiles(ctx, h); err != nil {
+		return err
+	}
+	if err := s.StartKubelet(ctx, h, kubeconfig.Path(kubeconfig.BootstrapKubelet), s.Config.Join.CACertPath, identity.ServingFile); err != nil {
+		return err
+	}
+	// Before this phase was split in two it also waited, and scripts rely on that.
+	if !s.Whole() && !s.usesLocalAPI() {
+		return s.awaitRegistration(ctx, h)
+	}
+	return nil
+}
+
+func (s *Join) writeBootstrapFiles(ctx context.Context, h *host.Host) error {
+	authorities, err := s.bootstrap.Authorities(h)
+	if err != nil {
+		return err
+	}
+	if s.Resuming() {
+		if err := kubelet.ForgetOtherIdentity(ctx, h, s.Node.Registration.Name, &pki.Authority{Bundle: authorities}); err != nil {
+			return err
+		}
+	}
+	// Only an unfinished worker's CA is ours to replace: on a control plane it has a key beside it.
+	path := s.Config.Join.CACertPath
+	if present, _ := pki.ReadCerts(h, path); !h.Exists(path) || s.Resuming() && !s.Node.ControlPlane && !pki.ShareAuthority(present, authorities) {
+		if err := pki.WriteCert(ctx, h, path, authorities...); err != nil {
+			return err
+		}
+	}
+	file, err := s.bootstrap.Embedded(h)
+	if err != nil {
+		return err
+	}
+	if s.usesLocalAPI() {
+		file.Cluster.Server = s.Node.LocalEndpoint().URL()
+	}
+	return file.Write(ctx, h, kubeconfig.Path(kubeconfig.BootstrapKubelet))
+}
+
+// awaitRegistration blocks until the kubelet's own certificate can read its own Node.
+func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
+	if s.registered {
+		return nil
+	}
+	if err := s.restartStalledKubelet(ctx, h); err != nil {
+		return err
+	}
+	client := s.client
+	if !h.DryRun() {
+		err := s.Watching(ctx, h, s.watchedForBootstrap(), func(ctx context.Context) (err error) {
+			client, err = s.awaitOwnNode(ctx, h)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := client.RecordSocket(ctx, h, s.Node.Registration.Name, s.Node.Registration.CRISocket); err != nil {
+		return err
+	}
+	if err := s.reportOnNode(ctx, h, client); err != nil {
+		return err
+	}
+	s.registered = true
+	return h.RemoveFile(ctx, kubeconfig.Path(kubeconfig.BootstrapKubelet))
+}
+
+func (s *Join) watchedForBootstrap() []release.Component {
+	if !s.usesLocalAPI() {
+		return nil
+	}
+	return manifest.Components(s.Node)
+}
+
+func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host) (client *cluster.Client, err error) {
+	name, timeouts := s.Node.Registration.Name, s.Node.Timeouts
+	if err := health.AwaitKubelet(ctx, h, timeouts.KubeletHealthCheck.Duration); err != nil {
+		return nil, err
+	}
+	err = wait.For(ctx, h.Log, "the kubelet's certificate and Node", timeouts.TLSBootstrap.Duration, func(ctx context.Context) (err error) {
+		if client == nil {
+			if own, err := kubelet.NodeName(h); err != nil {
+				return fmt.Errorf("its request has not been approved and signed: %w", err)
+			} else if own != name {
+				return wait.Fatal(report.WithFix(fmt.Errorf("the kubelet has the credentials of %s, not %s", own, name), "run `slipway reset`, then join again"))
+			}
+			if client, err = cluster.Open(h, kubeconfig.KubeletPath, timeouts.KubernetesAPICall.Duration); err != nil {
+				return err
+			}
+		}
+		_, err = client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
+		return err
+	})
+	if err == nil {
+		h.Log.Infof("The kubelet has its certificate, and Node %s exists", name)
+	}
+	return client, err
+}
+
+// restartStalledKubelet restarts a kubelet that has been asking its own API server for a certificate since
+// before that was up, and by now pauses for longer between attempts than a restart takes.
+func (s *Join) restartStalledKubelet(ctx context.Context, h *host.Host) error {
+	if !s.usesLocalAPI() || !s.Whole() || h.Exists(kubelet.ClientCert) {
+		return nil
+	}
+	if !h.DryRun() {
+		err := s.Watching(ctx, h, manifest.Components(s.Node), func(ctx context.Context) error {
+			return s.awaitLocalAPI(ctx, h)
+		})
+		if service, _ := h.Service(ctx, kubelet.ServiceName); err != nil || !service.Running || h.Exists(kubelet.ClientCert) {
+			return err
+		}
+	}
+	return h.ControlService(ctx, host.Restart, kubelet.ServiceName)
+}
+
+// awaitLocalAPI returns once this node's API server accepts the bootstrap credentials, which is a second or
+// two before it is ready. If it is ready and refuses them, the kubelet's own complaint will say why.
+func (s *Join) awaitLocalAPI(ctx context.Context, h *host.Host) error {
+	local, err := s.client.At(s.Node.LocalEndpoint().URL())
+	if err != nil {
+		return err
+	}
+	probe, err := health.For(h, release.APIServer)
+	if err != nil || probe.URL == "" {
+		return err
+	}
+	return wait.For(ctx, h.Log, string(release.APIServer), s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
+		if local.Ping(ctx) == nil {
+			return nil
+		}
+		return probe.Check(ctx)
+	})
+}

@@ -1,0 +1,97 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"slipway/api"
+	"slipway/api/output"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/converge"
+	"slipway/app/node/resolve"
+	"slipway/app/objects/versions"
+	"slipway/app/render"
+)
+
+// Diff prints how the upgrade would change each manifest.
+func (s *Upgrade) Diff(ctx context.Context, h *host.Host, context int) error {
+	if err := s.prepare(ctx, h); err != nil {
+		return err
+	}
+	pods, err := s.replacements(ctx, h.AsDryRun())
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		if _, err := io.WriteString(s.Stdout, converge.PodDiff(pod.Component, pod.Now, pod.Next, context)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Plan lists the upgrades that are possible, and warns of what would stand in their way.
+// It uses the network only if no version was given.
+func (s *Upgrade) Plan(ctx context.Context, h *host.Host) ([]output.AvailableUpgrade, error) {
+	if err := s.prepare(ctx, h); err != nil {
+		return nil, err
+	}
+	if err := s.check(ctx, h.AsDryRun()); err != nil {
+		return nil, err
+	}
+	targets := []release.Release{s.Node.Release}
+	if s.Options.KubernetesVersion == "" {
+		targets = s.candidates(ctx, h)
+	}
+	plans := []output.AvailableUpgrade{}
+	for _, version := range targets {
+		objections := versions.Judge(s.versions, version, s.Options.UpgradeTarget)
+		for _, objection := range objections.Skippable {
+			h.Log.Warnf("%s; that needs --force", objection)
+		}
+		if objections.Mandatory != nil && s.Options.KubernetesVersion != "" {
+			return nil, fmt.Errorf("cannot upgrade: %s", objections.Mandatory[0])
+		}
+		if objections.Mandatory != nil {
+			continue
+		}
+		target, etcdTag := render.AtVersion(report.Discard(), s.Node, version), ""
+		if *s.Options.EtcdUpgrade && target.Cluster.Etcd.Local != nil {
+			etcdTag = api.ImageTag(render.WithRunningEtcd(h, target).EtcdImage())
+		}
+		plans = append(plans, versions.Plan(s.versions, target, fmt.Sprintf("version in the v1.%d series", version.Version.Minor()), etcdTag))
+	}
+	return plans, nil
+}
+
+// candidates are the newest patches of this minor and the next, from the table if the network has none.
+func (s *Upgrade) candidates(ctx context.Context, h *host.Host) (found []release.Release) {
+	running, online := s.before.Release.Version, true
+	channel := "stable"
+	if s.Options.AllowExperimentalUpgrades || s.Options.AllowRCUpgrades {
+		channel = "latest"
+	}
+	for minor := running.Minor(); minor <= running.Minor()+1; minor++ {
+		var newest release.Release
+		for _, known := range release.Known() {
+			if known.Version.Minor() == minor {
+				newest = known
+			}
+		}
+		if online {
+			published, err := resolve.Label(ctx, resolve.ReleaseSite, fmt.Sprintf("%s-1.%d", channel, minor))
+			if online = err == nil; online {
+				newest = published
+			} else if newest.Version != nil {
+				h.Log.Warnf("%v; listing the newest versions that this slipway knows of", err)
+			}
+		}
+		if newest.Version != nil && running.LessThan(newest.Version) {
+			found = append(found, newest)
+		}
+	}
+	return found
+}

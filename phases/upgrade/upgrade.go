@@ -1,0 +1,212 @@
+// Package upgrade is `slipway upgrade`: its plan, its diff, the upgrade of a node, and its rollback.
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"sigs.k8s.io/yaml"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/lazy"
+	"slipway/app/base/report"
+	"slipway/app/check/preflight"
+	"slipway/app/client/cluster"
+	"slipway/app/converge"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/patch"
+	"slipway/app/node"
+	"slipway/app/node/resolve"
+	"slipway/app/objects/versions"
+	"slipway/app/render"
+	"slipway/app/saved/checkpoint"
+	"slipway/app/saved/unfinished"
+	"slipway/phases"
+)
+
+// Upgrade moves a node to another version: the first control-plane node together with the cluster's
+// config, and each further node to the version that the config then names.
+type Upgrade struct {
+	phases.Workflow
+	// First is set for upgrade apply. For upgrade node only the UpgradeNode of Options counts.
+	First      bool
+	Options    api.UpgradeApply
+	Timeouts   api.Timeouts
+	Kubeconfig string
+	Confirm    phases.Confirm
+	// Stdout receives what was asked for by name: the config, a plan or a diff.
+	Stdout io.Writer
+
+	converge.Change
+	// before is the node at the version that it runs now. Change.Node is at the target.
+	before *api.Node
+	// client is nil in a dry run that found no cluster.
+	client   *cluster.Client
+	patches  *patch.Set
+	versions versions.Versions
+	pods     lazy.Value[[]converge.Replacement]
+}
+
+// Phases lists what the command does.
+func (s *Upgrade) Phases() []phases.Phase {
+	var (
+		preflight    = phases.Phase{Name: "preflight", Summary: "Check the node and the cluster, and pull the images", Run: s.preflight}
+		controlPlane = phases.Phase{Name: "control-plane", Summary: "Save the present state, renew the certificates, and replace etcd and the control plane", Run: s.controlPlane}
+		uploadConfig = phases.Phase{Name: "upload-config", Summary: "Store the configuration in the cluster", Sub: []phases.Phase{
+			{Name: "kubeadm", Summary: "Store the ClusterConfiguration", Run: s.calling(converge.StoreClusterConfig)},
+			{Name: "kubelet", Summary: "Store the kubelets' configuration and this node's CRI socket", Run: s.calling(converge.StoreKubeletConfig)},
+		}}
+		kubeconfig    = phases.Phase{Name: "kubeconfig", Hidden: true, Run: s.pointKubeletAtLocalAPI}
+		kubeletConfig = phases.Phase{Name: "kubelet-config", Summary: "Write the kubelet's config and flags for the new version", Run: s.kubeletConfig}
+		rights        = phases.Phase{Name: "bootstrap-token", Summary: "Bring the rights of nodes up to date", Run: s.calling(grantNodeRights)}
+		addons        = phases.Phase{Name: "addon", Summary: "Upgrade the add-ons, once every control-plane node is upgraded", Sub: []phases.Phase{
+			{Name: "coredns", Summary: "Upgrade CoreDNS and migrate its Corefile", Run: s.afterLastNode("CoreDNS", upgradeDNS)},
+			{Name: "kube-proxy", Summary: "Upgrade kube-proxy", After: phases.AtOnce, Run: s.afterLastNode("kube-proxy", converge.UpgradeProxy)},
+		}}
+		postUpgrade = phases.Phase{Name: "post-upgrade", Summary: "Wait until the API lists the new pods", Run: s.calling(converge.AwaitMirrorPods)}
+	)
+	if s.First {
+		return []phases.Phase{preflight, controlPlane, uploadConfig, kubeconfig, kubeletConfig, rights, addons, postUpgrade}
+	}
+	return []phases.Phase{preflight, controlPlane, kubeconfig, kubeletConfig, addons, postUpgrade}
+}
+
+// Run does what is still to do, also after a kill.
+func (s *Upgrade) Run(ctx context.Context, h *host.Host) error {
+	s.Skip = s.Options.SkipPhases
+	if err := s.ResolveNames(h, s.Phases()); err != nil {
+		return err
+	}
+	if s.First && s.Options.KubernetesVersion == "" && s.Whole() {
+		return report.WithFix(errors.New("no version to upgrade to"), "name one, as in `slipway upgrade apply %s`; `slipway upgrade plan` lists them", release.Newest())
+	}
+	if err := preflight.RequireRoot(ctx, h, s.Options.IgnorePreflightErrors); err != nil {
+		return err
+	}
+	if err := s.Recover(ctx, h, s.Timeouts); err != nil {
+		return err
+	}
+	if err := s.prepare(ctx, h); err != nil {
+		return err
+	}
+	if err := s.adoptCheckpoint(ctx, h); err != nil {
+		return err
+	}
+	if err := s.enforcePolicy(h); err != nil {
+		return err
+	}
+	if err := s.RunPhases(ctx, h, s.Phases()); err != nil || h.DryRun() {
+		return err
+	}
+	return s.finish(ctx, h)
+}
+
+// prepare learns what the node is, and what it is to become.
+func (s *Upgrade) prepare(ctx context.Context, h *host.Host) (err error) {
+	if s.patches, err = patch.Load(h, s.Options.Patches.Directory); err != nil {
+		return err
+	}
+	if err := s.readCluster(ctx, h); err != nil {
+		return err
+	}
+	if s.First && !s.before.ControlPlane {
+		return report.WithFix(errors.New("this is not a control-plane node: it has no "+manifest.Path(release.APIServer)), "on a worker, run `slipway upgrade node`")
+	}
+	configured, target := s.before.Release, s.before.Release
+	if s.Options.KubernetesVersion != "" {
+		if target, err = resolve.Version(ctx, h, s.Options.KubernetesVersion); err != nil {
+			return err
+		}
+	}
+	s.before.Timeouts, s.before.Patches = s.Timeouts, s.Options.Patches
+	s.Node = render.AtVersion(h.Log, s.before, target)
+	if s.Options.PrintConfig {
+		text, err := yaml.Marshal(s.Node.Cluster)
+		if _, printErr := s.Stdout.Write(text); err != nil || printErr != nil {
+			return errors.Join(err, printErr)
+		}
+	}
+	if !s.Node.ControlPlane {
+		return nil
+	}
+	if running, err := manifest.Release(h); err == nil {
+		s.before = render.AtVersion(report.Discard(), s.before, running)
+	}
+	s.versions, err = versions.Survey(ctx, h, s.client, s.Node, configured)
+	return err
+}
+
+func (s *Upgrade) readCluster(ctx context.Context, h *host.Host) (err error) {
+	path, timeout := node.Kubeconfig(h, s.Kubeconfig), s.Timeouts.KubernetesAPICall.Duration
+	if !h.DryRun() || node.ConnectIfUp(ctx, h, path, timeout) != nil {
+		if s.client, err = cluster.Open(h, path, timeout); err == nil {
+			s.before, err = node.Read(ctx, h, s.client)
+		}
+		return err
+	}
+	h.Log.Warnf("no cluster answers, so this dry run assumes one with default settings")
+	version, err := resolve.Version(ctx, h, s.Options.KubernetesVersion)
+	if err != nil {
+		return err
+	}
+	if s.before, err = node.With(h, &api.Config{Cluster: &api.ClusterConfiguration{KubernetesVersion: version.String()}}); err != nil {
+		return err
+	}
+	if s.First && !s.before.ControlPlane {
+		s.before.ControlPlane, s.before.Local = true, api.APIEndpoint{AdvertiseAddress: "192.0.2.1", BindPort: api.DefaultBindPort}
+	}
+	return nil
+}
+
+// adoptCheckpoint keeps the checkpoint of a killed run only if this run is its continuation.
+func (s *Upgrade) adoptCheckpoint(ctx context.Context, h *host.Host) error {
+	switch earlier := s.Saved; {
+	case earlier == nil || earlier.Command != checkpoint.Reconfigure && earlier.To == s.Node.Release.String():
+		return nil
+	case earlier.From != earlier.To && s.Node.ControlPlane && s.before.Release.String() == earlier.To && s.versions.Configured.String() != earlier.To:
+		return report.WithFix(fmt.Errorf("the upgrade to %s is not finished", earlier.To), "run `slipway upgrade apply %s` first, or `slipway upgrade rollback`", earlier.To)
+	default:
+		s.Saved = nil
+		return earlier.Mark(ctx, h, checkpoint.Done)
+	}
+}
+
+// checkpoint saves the present state before the first change.
+func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) error {
+	if s.Saved != nil {
+		return nil
+	}
+	record := checkpoint.Checkpoint{Command: checkpoint.UpgradeNode, From: s.before.Release.String(), To: s.Node.Release.String()}
+	if s.First {
+		record.Command = checkpoint.UpgradeApply
+	}
+	if s.Node.ControlPlane {
+		local, err := s.client.At(s.Node.LocalEndpoint().URL())
+		if err != nil {
+			return err
+		}
+		if record.Resources, err = versions.Resources(ctx, h, local); err != nil {
+			return err
+		}
+	} else if running, err := resolve.Installed(ctx, h); err == nil {
+		record.From = running.String()
+	}
+	return s.Save(ctx, h, record, true)
+}
+
+func (s *Upgrade) finish(ctx context.Context, h *host.Host) error {
+	if s.Saved != nil {
+		if err := s.Saved.Mark(ctx, h, checkpoint.Done); err != nil {
+			return err
+		}
+		h.Log.Infof("Keeping %s", s.Saved)
+	}
+	if s.Whole() {
+		h.Log.Infof("This node is set up for Kubernetes %s. Next, install that version of the kubelet here and restart it", s.Node.Release)
+	}
+	return unfinished.Remove(ctx, h)
+}

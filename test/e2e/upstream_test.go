@@ -17,7 +17,7 @@ var conformanceFocus = flag.String("conformance.focus", `\[Conformance\]`, "pick
 
 // TestUpstreamSuites runs Kubernetes' own tests against a control plane and two workers that slipway has made.
 func TestUpstreamSuites(t *testing.T) {
-	l := labtest.Alone(t)
+	l := labtest.New(t)
 	hosts := []*labtest.Host{l.Node(1, lab.WithConformance()), l.Node(2), l.Node(3)}
 	registry := l.Registry()
 	if err := registry.AddConformanceImages(t.Context(), lab.NewestVersion()); err != nil {

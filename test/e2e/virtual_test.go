@@ -18,7 +18,7 @@ type virtualNode struct {
 }
 
 func TestVirtualMachine(t *testing.T) {
-	host := labtest.Alone(t).StockNode(1, lab.WithVersion("1.36.3", "1.37.2"), lab.Virtual())
+	host := labtest.New(t).StockNode(1, lab.WithVersion("1.36.3", "1.37.2"), lab.Virtual())
 	wantSuccess(t, host.Run("stat", "--file-system", "--format=%T", "/sys/fs/cgroup"), "cgroup2fs")
 	keys := keyLedger{}
 	for _, step := range []struct {

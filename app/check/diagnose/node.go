@@ -10,6 +10,7 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/check/health"
 	"slipway/app/client/cri"
 )
 
@@ -26,6 +27,7 @@ type source interface {
 	service(ctx context.Context, name string) (host.Service, error)
 	journal(ctx context.Context, unit string, since time.Time) []entry
 	containers(ctx context.Context, component release.Component) ([]cri.Container, error)
+	healthy(ctx context.Context, component release.Component) bool
 	log(container cri.Container) []string
 	modTime(path string) time.Time
 }
@@ -65,6 +67,12 @@ func (n node) service(ctx context.Context, name string) (host.Service, error) {
 
 func (n node) containers(ctx context.Context, component release.Component) ([]cri.Container, error) {
 	return n.runtime.Containers(ctx, component)
+}
+
+// healthy is true of a component that has no probe.
+func (n node) healthy(ctx context.Context, component release.Component) bool {
+	probe, err := health.For(n.host, component)
+	return err != nil || probe.URL == "" || probe.Check(ctx) == nil
 }
 
 // journal is empty on a machine that keeps none.

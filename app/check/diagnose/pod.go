@@ -118,7 +118,7 @@ func keepsRefusing(crashes []crash, written time.Time) bool {
 }
 
 // judgeByDependency decides about crashes that may be another component's doing.
-// They count only from the time when that one has been running for a while.
+// They count only from the time when that one has been running for a while, and is healthy.
 func (w *watcher) judgeByDependency(ctx context.Context, problem *Problem, crashes []crash) *Problem {
 	if needed, has := dependsOn[problem.Component]; has && !w.modTime(manifest.Path(needed)).IsZero() {
 		runs, err := w.containers(ctx, needed)
@@ -131,7 +131,11 @@ func (w *watcher) judgeByDependency(ctx context.Context, problem *Problem, crash
 			}
 			problem = crashed(w.readCrash(runs[0]))
 		} else {
-			crashes = slices.DeleteFunc(slices.Clone(crashes), func(c crash) bool { return c.Finished.Sub(runs[0].Created) < briefRun })
+			if !w.healthy(ctx, needed) {
+				w.lastUnhealthy[needed] = w.now()
+			}
+			usableSince := later(runs[0].Created, w.lastUnhealthy[needed])
+			crashes = slices.DeleteFunc(slices.Clone(crashes), func(c crash) bool { return c.Finished.Sub(usableSince) < briefRun })
 		}
 	}
 	problem.certain = len(crashes) > 1 && crashes[len(crashes)-1].Finished.Sub(crashes[0].Created) >= stuckFor

@@ -42,8 +42,10 @@ type script struct {
 	kubeletLog  []logged
 	// The runtime is down between these two times.
 	runtimeDown, runtimeUp float64
-	written                map[string]float64
-	journalReads           int
+	// etcdOpens is when etcd begins to pass its probe.
+	etcdOpens    float64
+	written      map[string]float64
+	journalReads int
 }
 
 func (s *script) now() time.Time { return at(s.clock) }
@@ -112,6 +114,10 @@ func (s *script) containers(_ context.Context, component release.Component) ([]c
 		attempt++
 	}
 	return seen, nil
+}
+
+func (s *script) healthy(_ context.Context, component release.Component) bool {
+	return component != release.Etcd || s.clock >= s.etcdOpens
 }
 
 func (s *script) log(container cri.Container) []string { return strings.Split(container.LogPath, "\n") }

@@ -35,13 +35,15 @@ type watcher struct {
 	// kubeletDeaths holds the starts of those that were seen dead.
 	kubeletDeaths []time.Time
 	crashes       map[release.Component][]crash
+	// lastUnhealthy is when a running component last failed its probe while another that needs it had crashed.
+	lastUnhealthy map[release.Component]time.Time
 	// kubeletJournal is read at most once in a look.
 	kubeletJournal func() []entry
 }
 
 func newWatcher(source source, scope Scope) *watcher {
 	scope.Components = slices.DeleteFunc(slices.Clone(manifest.All), func(c release.Component) bool { return !slices.Contains(scope.Components, c) })
-	return &watcher{source: source, Scope: scope, crashes: map[release.Component][]crash{}}
+	return &watcher{source: source, Scope: scope, crashes: map[release.Component][]crash{}, lastUnhealthy: map[release.Component]time.Time{}}
 }
 
 // look returns what is wrong now, causes before their effects.

@@ -82,6 +82,8 @@ func TestNoFalseAlarm(t *testing.T) {
 		"slow start":             {runs: []run{healthy(etcd, 100), healthy(apiServer, 110)}},
 		"API server before etcd": {runs: append(crashingAt(apiServer, noEtcd, 20, 1, 22, 53), healthy(etcd, 70), healthy(apiServer, 93))},
 		"one crash that heals":   {runs: append(crashingAt(etcd, "panic: once", 0.2, 1), healthy(etcd, 12))},
+		"etcd opens its database slowly": {
+			etcdOpens: 100, runs: append(crashingAt(apiServer, noEtcd, 20, 1, 22, 53), healthy(etcd, 1), healthy(apiServer, 113))},
 		"quick crashes for lack of a peer": {
 			runs: append(crashingAt(apiServer, klog("F", "dial tcp: connection refused"), 0.2, 1, 2, 13), healthy(etcd, 1), healthy(apiServer, 34))},
 		"crashes before Since": {runs: append(crashingAt(etcd, badFlag, 0.2, -9, -8), healthy(etcd, 20))},

@@ -58,6 +58,12 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 	if err := kubelet.Stop(ctx, h); err != nil {
 		return err
 	}
+	// The next phase tries again and warns, and it is where a dry run lists these pods.
+	if s.Includes("cleanup-node") && !h.DryRun() {
+		if err := s.removePods(ctx, h, ordinaryPods); err != nil {
+			h.Log.Debugf("%v", err)
+		}
+	}
 	stopErr := rollout.RemovePods(ctx, h, s.runtime, []release.Component{release.Etcd, release.APIServer})
 	inUse := !h.DryRun() && store.DatabaseOpen(h)
 	if stopErr != nil && inUse {

@@ -11,6 +11,7 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/client/cri"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
@@ -29,7 +30,7 @@ func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {
 	if err := kubelet.Stop(ctx, h); err != nil {
 		return err
 	}
-	if err := s.removePods(ctx, h); err != nil {
+	if err := s.removePods(ctx, h, ordinaryPods, staticPods); err != nil {
 		h.Log.Warnf("pods may be left: %v", err)
 	}
 	flags := 0
@@ -55,17 +56,21 @@ func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {
 	return nil
 }
 
-// removePods takes the static pods last: a network plugin may need the API to release an address.
-func (s *Reset) removePods(ctx context.Context, h *host.Host) error {
+// ordinaryPods go before the static ones: a network plugin may need the API to release an address.
+func ordinaryPods(pod cri.Pod) bool { return !pod.Static }
+
+func staticPods(pod cri.Pod) bool { return pod.Static }
+
+func (s *Reset) removePods(ctx context.Context, h *host.Host, kinds ...func(cri.Pod) bool) error {
 	pods, err := s.runtime.Pods(ctx)
 	if err != nil {
 		return err
 	}
-	for _, static := range []bool{false, true} {
+	for _, isOfKind := range kinds {
 		var group errgroup.Group
 		group.SetLimit(8)
 		for _, pod := range pods {
-			if pod.Static == static {
+			if isOfKind(pod) {
 				group.Go(func() error { return s.runtime.Remove(ctx, h, pod) })
 			}
 		}

@@ -229,7 +229,7 @@ func (s spine) resetWorker(t *testing.T) {
 func (s spine) resetControlPlane(t *testing.T) {
 	host := s.controlPlane
 	wantRefusal(t, host.RunInput("", "slipway", "reset"), "etcd's data in /var/lib/etcd", "only member")
-	wantSuccess(t, host.Run("slipway", "reset", "--force"))
+	wantSuccess(t, host.Run("slipway", "reset", "--force"), `(?s)Removed pod kube-system/kube-proxy.*Stopped kube-apiserver`)
 	wantSuccess(t, host.Run("find", "/etc/kubernetes", "/var/lib/kubelet", "/var/lib/etcd", "-type", "f"), "^$")
 	wantSuccess(t, host.Run("ctr", "-n", "k8s.io", "containers", "list", "-q"), "^$")
 	wantSuccess(t, host.Run("slipway", "init", "phase", "preflight"))

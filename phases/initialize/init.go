@@ -156,7 +156,14 @@ func (s *Init) client(ctx context.Context, h *host.Host) (*cluster.Client, error
 		if s.adminPath() != kubeconfig.AdminPath {
 			return cluster.Open(h, s.adminPath(), timeout)
 		}
-		return cluster.OpenAdmin(ctx, h, timeout)
+		// What brings up the endpoint may need admin.conf's rights to do so, as kube-vip does.
+		local := s.Node.LocalEndpoint().URL()
+		if s.Whole() && s.Includes("wait-control-plane") && !h.DryRun() && local != s.Node.ClusterEndpoint().URL() {
+			if _, err := cluster.OpenAdmin(ctx, h, local, timeout); err != nil {
+				return nil, err
+			}
+		}
+		return cluster.OpenAdmin(ctx, h, "", timeout)
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/record"
 	"slipway/app/base/report"
+	"slipway/app/check/health"
 	"slipway/app/check/preflight"
 	"slipway/app/client/etcd"
 	"slipway/app/converge/setup"
@@ -99,6 +100,8 @@ func (s *Restore) Run(ctx context.Context, h *host.Host) (err error) {
 	case s.record.Finished:
 		h.Log.Infof("This backup has been restored here already; nothing was changed. To go back to it again, pass --roll-back")
 		return s.AwaitControlPlane(ctx, h)
+	case s.continuing && s.RollBack && s.record.Placed:
+		h.Log.Infof("Going on with a restore that did not finish, and keeping what has been written since; after that, --roll-back goes back again")
 	case s.continuing:
 		h.Log.Infof("Going on with a restore that did not finish")
 	}
@@ -155,7 +158,7 @@ func (s *Restore) verify(ctx context.Context, h *host.Host) (err error) {
 func (s *Restore) recall(h *host.Host) error {
 	earlier, err := backup.ReadRecord(h)
 	dataGone := earlier.Placed && s.store != nil && s.store.Label(h) != earlier.Attempt
-	s.continuing = earlier.Backup == s.archive.ID && !dataGone && !s.RollBack
+	s.continuing = earlier.Backup == s.archive.ID && !dataGone && (!s.RollBack || !earlier.Finished)
 	if s.record = earlier; !s.continuing {
 		s.record = backup.Record{Backup: s.archive.ID, Attempt: s.Started.UTC().Format(record.StampLayout)}
 	}
@@ -228,6 +231,11 @@ func (s *Restore) checkOldClusterGone(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
+	if s.store != nil && !running {
+		if err := s.checkEndpointSilent(ctx); err != nil {
+			return err
+		}
+	}
 	switch {
 	case running && !preflight.HasAddress(s.address()):
 		return report.WithFix(fmt.Errorf("%s of the old cluster still answers at %s", s.archive.Node, own), "restore on a machine that has that address, once the old one is gone")
@@ -239,6 +247,19 @@ func (s *Restore) checkOldClusterGone(ctx context.Context, h *host.Host) error {
 			"if it has only lost its quorum, `slipway etcd recover` loses less; to replace it with the backup, pass --roll-back")
 	}
 	return nil
+}
+
+// checkEndpointSilent finds a cluster that lives on in nodes which have joined since the backup.
+func (s *Restore) checkEndpointSilent(ctx context.Context) error {
+	authorities, err := pki.ReadCerts(s.view, pki.Dir(s.Node.Cluster.CertificatesDir).Cert(pki.ClusterCA))
+	if err != nil {
+		return fmt.Errorf("in the backup, %w", err)
+	}
+	if endpoint := s.Node.ClusterEndpoint().URL(); health.ClusterServes(ctx, endpoint, pki.Pool(authorities)) {
+		return report.WithFix(fmt.Errorf("the backup's cluster still answers at %s, and a restore would start a second one beside it", endpoint),
+			"add this machine to it with `slipway join --control-plane`; to go on here and lose what only it holds, first switch off its control-plane nodes")
+	}
+	return context.Cause(ctx)
 }
 
 // presentMembers finds the members that have joined since the backup, if the credentials on h open the member at this address.

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,7 +46,17 @@ func TestBackupOfAJoinedMemberIsRestored(t *testing.T) {
 		return second.Must("kubectl", "get", "--raw", "/api/v1/namespaces/default/configmaps?limit=1").Stdout
 	}
 	before := backupRevision(t, revision())
-	t.Log(second.Must(append(restore, "--roll-back")...))
+	rollBack := slices.Concat(restore, []string{"--roll-back"})
+	killed := second.Start(rollBack...)
+	awaitPrinted(t, killed, "[start] Restarted")
+	if result := killed.Kill(); result.Code != killedCode {
+		t.Fatalf("it had ended before the kill: %s", result)
+	}
+	labtest.Eventually(t, time.Minute, "the API to take a write", func() error {
+		return second.Run("kubectl", "create", "configmap", "after-the-kill").Err()
+	})
+	wantSuccess(t, second.Run(rollBack...), "keeping what has been written since")
+	second.Must("kubectl", "get", "configmap", "after-the-kill")
 	wantRefusal(t, second.Run("kubectl", "get", "configmap", "after-the-restore"), "NotFound")
 	if after := backupRevision(t, revision()); before < 1e9 || after <= before {
 		t.Errorf("the revision was %d after one restore and %d after the next; each must lift it", before, after)

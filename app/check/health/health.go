@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net/http"
@@ -49,6 +50,24 @@ func Await(ctx context.Context, h *host.Host, components []release.Component, ti
 		})
 	}
 	return group.Wait()
+}
+
+// ClusterServes reports whether an API server with a certificate from trusted answers at server, and does not call itself unready.
+// It takes no credentials, so one that has expired cannot make a live cluster look dead.
+func ClusterServes(ctx context.Context, server string, trusted *x509.CertPool) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, server+"/readyz", nil)
+	if err != nil {
+		return false
+	}
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: trusted}, DisableKeepAlives: true}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	return response.StatusCode < http.StatusInternalServerError
 }
 
 // Probe is a health endpoint. Its URL is empty for a pod that has no HTTP probe.

@@ -58,8 +58,16 @@ func NodeRules() []Object {
 
 // OpenAdmin returns a client for admin.conf. In a new cluster that file has no rights yet,
 // so super-admin.conf grants them first.
-func OpenAdmin(ctx context.Context, h *host.Host, timeout time.Duration) (*Client, error) {
-	admin, err := Open(h, kubeconfig.Path(kubeconfig.Admin), timeout)
+// server, unless empty, takes the place of the one that the kubeconfigs name.
+func OpenAdmin(ctx context.Context, h *host.Host, server string, timeout time.Duration) (*Client, error) {
+	open := func(path string) (*Client, error) {
+		client, err := Open(h, path, timeout)
+		if err != nil || server == "" {
+			return client, err
+		}
+		return client.At(server)
+	}
+	admin, err := open(kubeconfig.Path(kubeconfig.Admin))
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +89,7 @@ func OpenAdmin(ctx context.Context, h *host.Host, timeout time.Duration) (*Clien
 	}
 	granter := admin
 	if apierrors.IsForbidden(answer) {
-		if granter, err = Open(h, kubeconfig.Path(kubeconfig.SuperAdmin), timeout); err != nil {
+		if granter, err = open(kubeconfig.Path(kubeconfig.SuperAdmin)); err != nil {
 			return nil, fmt.Errorf("%s has no rights in the cluster, and they cannot be granted: %w", kubeconfig.Admin, err)
 		}
 	}

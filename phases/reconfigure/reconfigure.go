@@ -64,6 +64,9 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	if err := s.Confirm("Make these changes?"); err != nil {
 		return err
 	}
+	if err := s.client.CheckConfigUnchanged(ctx, h); err != nil {
+		return err
+	}
 	affected, err := swap.Affected(ctx, h)
 	if err != nil {
 		return err

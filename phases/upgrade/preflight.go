@@ -31,6 +31,7 @@ import (
 	"slipway/app/objects/addon"
 	"slipway/app/objects/versions"
 	"slipway/app/render"
+	"slipway/app/saved/checkpoint"
 )
 
 // readyTimeout covers a kubelet that has just restarted, and reports every ten seconds, and a component
@@ -46,6 +47,10 @@ func (s *Upgrade) enforcePolicy(h *host.Host) error {
 	if objections.Mandatory != nil {
 		return report.WithFix(errors.New("cannot upgrade:\n  "+strings.Join(objections.Mandatory, "\n  ")), "choose another version; --force does not pass this")
 	}
+	if !s.First && s.wouldUndoLastUpgrade(h) {
+		return report.WithFix(fmt.Errorf("this node runs %s and the cluster's config says %s, so this would undo its last upgrade", s.before.Release, s.Node.Release),
+			"to go back, run `slipway upgrade rollback` here, which checks that it is safe; to go forward, run `slipway upgrade apply %s`", s.before.Release)
+	}
 	// For the further nodes, whoever ran upgrade apply has decided.
 	if !s.First || !s.Includes("preflight") || objections.Skippable == nil {
 		return nil
@@ -57,6 +62,16 @@ func (s *Upgrade) enforcePolicy(h *host.Host) error {
 		h.Log.Warnf("%s", objection)
 	}
 	return nil
+}
+
+// wouldUndoLastUpgrade reports whether the target is the older minor to which a rollback would take this node.
+func (s *Upgrade) wouldUndoLastUpgrade(h *host.Host) bool {
+	if s.Saved != nil || s.Node.Release.Version.Minor() >= s.before.Release.Version.Minor() {
+		return false
+	}
+	list, _ := checkpoint.List(h)
+	index := slices.IndexFunc(list, isUpgrade)
+	return index >= 0 && list[index].State == checkpoint.Done && list[index].From == s.Node.Release.String() && list[index].To == s.before.Release.String()
 }
 
 func (s *Upgrade) preflight(ctx context.Context, h *host.Host) error {

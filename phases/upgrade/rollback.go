@@ -86,9 +86,7 @@ func (s *Rollback) choose(h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	index := slices.IndexFunc(list, func(c *checkpoint.Checkpoint) bool {
-		return c.Command != checkpoint.Reconfigure && (c.From != c.To || c.Unfinished())
-	})
+	index := slices.IndexFunc(list, isUpgrade)
 	if index < 0 {
 		return report.WithFix(errors.New("slipway has saved no upgrade of this node in "+checkpoint.Root), "to go down one minor without a saved state, use `slipway upgrade apply --force`")
 	}
@@ -98,6 +96,10 @@ func (s *Rollback) choose(h *host.Host) error {
 	}
 	s.from, err = release.Parse(s.Saved.From)
 	return err
+}
+
+func isUpgrade(c *checkpoint.Checkpoint) bool {
+	return c.Command != checkpoint.Reconfigure && (c.From != c.To || c.Unfinished())
 }
 
 // connect returns nil if the API is down. After an upgrade that finished it is probably only restarting,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"sigs.k8s.io/yaml"
 
@@ -180,6 +181,9 @@ func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) error {
 	if s.Saved != nil {
 		return nil
 	}
+	if err := s.client.CheckConfigUnchanged(ctx, h); err != nil {
+		return err
+	}
 	record := checkpoint.Checkpoint{Command: checkpoint.UpgradeNode, From: s.before.Release.String(), To: s.Node.Release.String()}
 	if s.First {
 		record.Command = checkpoint.UpgradeApply
@@ -206,7 +210,22 @@ func (s *Upgrade) finish(ctx context.Context, h *host.Host) error {
 		h.Log.Infof("Keeping %s", s.Saved)
 	}
 	if s.Whole() {
-		h.Log.Infof("This node is set up for Kubernetes %s. Next, install that version of the kubelet here and restart it", s.Node.Release)
+		h.Log.Infof("This node is set up for Kubernetes %s. Next, %s", s.Node.Release, s.nextStep(ctx, h))
 	}
 	return unfinished.Remove(ctx, h)
+}
+
+// nextStep never has a kubelet pass an API server that it may reach. A worker is not allowed to see their versions.
+func (s *Upgrade) nextStep(ctx context.Context, h *host.Host) string {
+	const install = "install that version of the kubelet here and restart it"
+	if s.Node.ControlPlane {
+		behind, err := versions.Behind(ctx, h, s.client.Within(node.ShortTimeout), s.Node)
+		if len(behind) > 0 {
+			return fmt.Sprintf("run `slipway upgrade node` on %s; only then %s", strings.Join(behind, ", "), install)
+		}
+		if err == nil {
+			return install
+		}
+	}
+	return "once every control-plane node is upgraded, " + install
 }

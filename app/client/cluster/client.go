@@ -37,6 +37,7 @@ type Client struct {
 	Config  *rest.Config
 	dynamic dynamic.Interface
 	timeout time.Duration
+	seen    *seenConfig
 }
 
 // Open returns a client for the kubeconfig at path. timeout bounds the retries of each call.
@@ -80,7 +81,7 @@ func newClient(config *rest.Config, timeout time.Duration) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	client := &Client{Config: config, timeout: timeout}
+	client := &Client{Config: config, timeout: timeout, seen: &seenConfig{texts: map[string]string{}}}
 	if client.Core, err = corev1client.NewForConfigAndClient(config, transport); err != nil {
 		return nil, err
 	}

@@ -42,8 +42,10 @@ func (c *Client) StoreConfig(ctx context.Context, h *host.Host, cluster *api.Clu
 		return err
 	}
 	// The ConfigMap comes last: other tools take it as the sign that the cluster is initialised.
-	return c.Ensure(ctx, h, append(AllowGet(System("kubeadm:nodes-kubeadm-config"), "configmaps", ConfigName, JoiningNodes, Nodes),
-		&corev1.ConfigMap{ObjectMeta: System(ConfigName), Data: map[string]string{configKey: string(text)}})...)
+	if err := c.Ensure(ctx, h, AllowGet(System("kubeadm:nodes-kubeadm-config"), "configmaps", ConfigName, JoiningNodes, Nodes)...); err != nil {
+		return err
+	}
+	return c.replaceConfig(ctx, h, &corev1.ConfigMap{ObjectMeta: System(ConfigName), Data: map[string]string{configKey: string(text)}}, configKey)
 }
 
 // StoreKubeletConfig saves the configuration that all kubelets share.
@@ -56,7 +58,10 @@ func (c *Client) StoreKubeletConfig(ctx context.Context, h *host.Host, shared ap
 	if generated {
 		MarkGenerated(configMap)
 	}
-	return c.Ensure(ctx, h, append(AllowGet(System("kubeadm:kubelet-config"), "configmaps", KubeletName, Nodes, JoiningNodes), configMap)...)
+	if err := c.Ensure(ctx, h, AllowGet(System("kubeadm:kubelet-config"), "configmaps", KubeletName, Nodes, JoiningNodes)...); err != nil {
+		return err
+	}
+	return c.replaceConfig(ctx, h, configMap, kubeletKey)
 }
 
 // MarkGenerated tells kubeadm that it may make the ConfigMap anew when its format changes.
@@ -69,6 +74,7 @@ func MarkGenerated(configMap *corev1.ConfigMap) {
 }
 
 // StoredConfig returns the cluster's ClusterConfiguration, with defaults, and its kubelet document.
+// From then on, this client refuses to store either over a change that somebody else has made.
 func (c *Client) StoredConfig(ctx context.Context, h *host.Host) (*api.Config, error) {
 	text, found, err := c.configText(ctx, h, ConfigName, configKey)
 	if err != nil {
@@ -78,6 +84,7 @@ func (c *Client) StoredConfig(ctx context.Context, h *host.Host) (*api.Config, e
 		return nil, report.WithFix(fmt.Errorf("the cluster has no ConfigMap kube-system/%s with the key %s", ConfigName, configKey),
 			"on a control-plane node, run `slipway init phase upload-config all --config FILE`")
 	}
+	c.seen.note(ConfigName, text)
 	stored, problems := load.Bytes("ConfigMap kube-system/"+ConfigName, []byte(text))
 	fatal, warnings := append(problems, load.Normalize(stored)...).Split(api.Error)
 	if fatal != nil {
@@ -126,6 +133,7 @@ func (c *Client) document(ctx context.Context, h *host.Host, name, key string) (
 	if err != nil || !found {
 		return nil, err
 	}
+	c.seen.note(name, text)
 	doc, err := api.ParseDocument([]byte(text))
 	if err != nil {
 		return nil, fmt.Errorf("ConfigMap kube-system/%s, key %s: %w", name, key, err)

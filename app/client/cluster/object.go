@@ -18,6 +18,7 @@ import (
 
 	"slipway/app/base/host"
 	"slipway/app/base/report"
+	"slipway/app/base/wait"
 )
 
 // Object is a typed Kubernetes object.
@@ -51,6 +52,7 @@ func (c *Client) Ensure(ctx context.Context, h *host.Host, objects ...Object) er
 		if _, isAccount := object.(*corev1.ServiceAccount); err == nil && live == nil {
 			err = c.create(ctx, h, wanted)
 		} else if err == nil && !isAccount {
+			wanted.SetResourceVersion("")
 			err = c.update(ctx, h, wanted, live)
 		}
 		if err != nil {
@@ -114,14 +116,17 @@ func (c *Client) create(ctx context.Context, h *host.Host, wanted *unstructured.
 	})
 }
 
+// update fails with a conflict if wanted has a resource version that is no longer the object's.
 func (c *Client) update(ctx context.Context, h *host.Host, wanted, live *unstructured.Unstructured) error {
 	wanted.SetLabels(overlaid(live.GetLabels(), wanted.GetLabels()))
 	wanted.SetAnnotations(overlaid(live.GetAnnotations(), wanted.GetAnnotations()))
 	wanted.SetFinalizers(live.GetFinalizers())
-	wanted.SetResourceVersion("")
 	put := func(dryRun ...string) (result *unstructured.Unstructured, err error) {
 		err = c.Call(ctx, h, describe(wanted), func(ctx context.Context) (err error) {
 			result, err = c.resource(wanted).Update(ctx, wanted, metav1.UpdateOptions{DryRun: dryRun})
+			if apierrors.IsConflict(err) && wanted.GetResourceVersion() != "" {
+				return wait.Fatal(err)
+			}
 			return err
 		})
 		return result, err

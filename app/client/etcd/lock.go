@@ -19,8 +19,8 @@ const (
 	lockSeconds = 60
 )
 
-// Lock takes the cluster-wide right to restart a member. It is kept in etcd itself, since the API may
-// be down. A holder of the same name is an earlier run on this node, and gives way.
+// Lock takes the cluster-wide right to restart a member or an API server. It is kept in etcd
+// itself, since the API may be down. A holder of the same name is an earlier run on this node, and gives way.
 func (c *Client) Lock(ctx context.Context, h *host.Host, holder string, timeout time.Duration) (unlock func(), err error) {
 	var lease *clientv3.LeaseGrantResponse
 	if err := c.change(ctx, h, "a lease from etcd", func(ctx context.Context) (err error) {
@@ -39,12 +39,12 @@ func (c *Client) Lock(ctx context.Context, h *host.Host, holder string, timeout 
 	}
 	if _, err = c.etcd.KeepAlive(alive, lease.ID); err == nil {
 		var announce sync.Once
-		err = wait.For(ctx, h.Log, "this node's turn to restart etcd", timeout, func(ctx context.Context) error {
+		err = wait.For(ctx, h.Log, "this node's turn to restart", timeout, func(ctx context.Context) error {
 			other, err := c.tryLock(ctx, holder, lease.ID)
 			if err != nil || other == "" {
 				return err
 			}
-			announce.Do(func() { h.Log.Infof("Waiting while %s restarts its etcd member", other) })
+			announce.Do(func() { h.Log.Infof("Waiting while %s restarts its etcd member or API server", other) })
 			return fmt.Errorf("%s holds %s", other, lockKey)
 		})
 	}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"slipway/api"
+	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
@@ -25,9 +27,9 @@ const (
 	rejoinTimeout = 5 * time.Second
 )
 
-// etcdTurn is the right to restart this node's etcd member. The zero value is that of a member
-// whose restart concerns no other.
-type etcdTurn struct {
+// restartTurn is the right to restart this node's etcd member or API server. The zero value is that
+// of a restart that concerns no other node.
+type restartTurn struct {
 	client  *etcd.Client
 	unlock  func()
 	members etcd.Members
@@ -36,13 +38,52 @@ type etcdTurn struct {
 	noQuorum bool
 }
 
-// awaitTurn takes the cluster-wide lock, and refuses if the other members could not keep the quorum.
-func awaitTurn(ctx context.Context, h *host.Host, node *api.Node) (*etcdTurn, error) {
+// awaitTurn returns once the affected components may restart. One that is not running serves nobody, so its restart takes nothing away.
+func awaitTurn(ctx context.Context, h *host.Host, node *api.Node, affected []release.Component) (*restartTurn, error) {
+	stops := func(component release.Component) bool {
+		return slices.Contains(affected, component) && !Stopped(ctx, h, node, component)
+	}
+	switch {
+	case stops(release.Etcd):
+		return awaitEtcdTurn(ctx, h, node)
+	case !h.DryRun() && node.Cluster.Etcd.External == nil && !slices.Contains(affected, release.Etcd) && stops(release.APIServer):
+		return awaitAPIServerTurn(ctx, h, node)
+	}
+	return &restartTurn{}, nil
+}
+
+// awaitAPIServerTurn takes the cluster-wide lock, so that another API server goes on serving.
+// An etcd that cannot grant the lock never stands in the way, since the restart may be part of a repair.
+func awaitAPIServerTurn(ctx context.Context, h *host.Host, node *api.Node) (*restartTurn, error) {
+	turn := &restartTurn{}
+	client, local, err := etcd.ConnectLocal(h, pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration)
+	var members etcd.Members
+	if err == nil {
+		turn.client = client
+		members, err = client.Within(answerTime).Examine(ctx, h)
+	}
+	if len(members.Voters()) == 1 {
+		return turn, nil
+	}
+	hasAlarm := slices.ContainsFunc(members, func(member etcd.Member) bool { return len(member.Alarms) > 0 })
+	if err != nil || !members.HasQuorum() || hasAlarm {
+		h.Log.Warnf("etcd does not answer here or takes no writes, so the API server restarts without waiting for its turn")
+		return turn, nil //nolint:nilerr // The warning is all that this failure calls for.
+	}
+	if turn.unlock, err = client.Lock(ctx, h, local.Name, turnTimeout); err != nil {
+		turn.end()
+		return nil, err
+	}
+	return turn, nil
+}
+
+// awaitEtcdTurn takes the cluster-wide lock, and refuses if the other members could not keep the quorum.
+func awaitEtcdTurn(ctx context.Context, h *host.Host, node *api.Node) (*restartTurn, error) {
 	client, local, err := etcd.ConnectLocal(h, pki.Dir(node.Cluster.CertificatesDir), node.Timeouts.EtcdAPICall.Duration)
 	if err != nil {
 		return nil, err
 	}
-	turn := &etcdTurn{client: client}
+	turn := &restartTurn{client: client}
 	if err := turn.take(ctx, h, local); err != nil {
 		turn.end()
 		return nil, err
@@ -50,7 +91,7 @@ func awaitTurn(ctx context.Context, h *host.Host, node *api.Node) (*etcdTurn, er
 	return turn, nil
 }
 
-func (t *etcdTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (err error) {
+func (t *restartTurn) take(ctx context.Context, h *host.Host, local etcd.Local) (err error) {
 	var isMember bool
 	look := func(ctx context.Context) (err error) {
 		t.members, err = t.client.Within(answerTime).Examine(ctx, h)
@@ -102,16 +143,18 @@ func CanSpare(members etcd.Members, own etcd.Member) error {
 	return report.WithFix(fmt.Errorf("restarting etcd here would cost its quorum: %w", members.Unhealthy()), "then run this command again")
 }
 
-func (t *etcdTurn) handOver(ctx context.Context, h *host.Host) error {
+func (t *restartTurn) handOver(ctx context.Context, h *host.Host) error {
 	if t.client == nil || t.noQuorum {
 		return nil
 	}
 	return t.client.HandOver(ctx, h, t.members, t.own)
 }
 
-func (t *etcdTurn) end() {
+func (t *restartTurn) end() {
 	if t.unlock != nil {
 		t.unlock()
 	}
-	t.client.Close()
+	if t.client != nil {
+		t.client.Close()
+	}
 }

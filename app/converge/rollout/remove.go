@@ -24,10 +24,28 @@ const (
 // RemovePods stops components cleanly, etcd last, and removes their pods. Either the kubelet is
 // stopped or their manifests are gone; otherwise it would start them again.
 func RemovePods(ctx context.Context, h *host.Host, runtime *cri.Runtime, components []release.Component) error {
+	return removePods(ctx, h, runtime, components, shutdownDelay(h))
+}
+
+// shutdownDelay is how long the API server goes on serving after its stop signal, so that a load balancer can notice.
+func shutdownDelay(h *host.Host) time.Duration {
+	pod, err := manifest.Read(h, release.APIServer)
+	if err != nil {
+		return 0
+	}
+	delay, _ := time.ParseDuration(manifest.Args(pod).Get("shutdown-delay-duration"))
+	return max(delay, 0)
+}
+
+func removePods(ctx context.Context, h *host.Host, runtime *cri.Runtime, components []release.Component, apiServerDelay time.Duration) error {
 	var stopping, removing errgroup.Group
 	for _, component := range components {
+		grace := drainTime
+		if component == release.APIServer {
+			grace += apiServerDelay
+		}
 		if component != release.Etcd {
-			stopping.Go(func() error { return stop(ctx, h, runtime, component, drainTime) })
+			stopping.Go(func() error { return stop(ctx, h, runtime, component, grace) })
 		}
 	}
 	if err := stopping.Wait(); err != nil {

@@ -76,14 +76,11 @@ func (r Rollout) Apply(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	turn := &etcdTurn{}
-	// A member that is not running adds nothing to the quorum, so its restart takes nothing away.
-	if slices.Contains(affected, release.Etcd) && !Stopped(ctx, h, r.Node, release.Etcd) {
-		if turn, err = awaitTurn(ctx, h, r.Node); err != nil {
-			return err
-		}
-		defer turn.end()
+	turn, err := awaitTurn(ctx, h, r.Node, affected)
+	if err != nil {
+		return err
 	}
+	defer turn.end()
 	if err := r.settleKubelet(ctx, h, len(affected) > 0); err != nil {
 		return err
 	}
@@ -146,11 +143,13 @@ func (r Rollout) swap(ctx context.Context, h *host.Host, components []release.Co
 	if err := h.Quietly().WriteFile(ctx, host.File{Path: swapMarker, Mode: host.Private}); err != nil {
 		return err
 	}
+	// The API server that is running has the delay of the manifest that is about to be replaced.
+	delay := shutdownDelay(h)
 	if err = kubelet.Stop(ctx, h); err == nil {
 		err = h.WriteFiles(ctx, r.Files)
 	}
 	if err == nil {
-		err = RemovePods(ctx, h, runtime, components)
+		err = removePods(ctx, h, runtime, components, delay)
 	}
 	return errors.Join(err, h.ControlService(ctx, host.Start, kubelet.ServiceName))
 }

@@ -1,0 +1,38 @@
+package cluster_test
+
+import (
+	"testing"
+
+	"slipway/app/internal/fixture"
+)
+
+func TestANewerStoredConfigIsNotOverwritten(t *testing.T) {
+	h, _ := fixture.Host(t)
+	slow := fixture.API(t, h)
+	quick, err := slow.At(slow.Config.Host)
+	fixture.Must(t, err)
+	config := fixture.Node(t, "1.36.3", "", "").Cluster
+	fixture.Must(t, quick.StoreConfig(t.Context(), h, &config))
+
+	stale, err := slow.StoredConfig(t.Context(), h)
+	fixture.Must(t, err)
+	fixture.Must(t, slow.CheckConfigUnchanged(t.Context(), h))
+	config.ClusterName = "renamed"
+	fixture.Must(t, quick.StoreConfig(t.Context(), h, &config))
+
+	stale.Cluster.KubernetesVersion = "v1.37.2"
+	fixture.ExpectError(t, slow.CheckConfigUnchanged(t.Context(), h), "kubeadm-config has been changed since")
+	fixture.ExpectError(t, slow.StoreConfig(t.Context(), h, stale.Cluster), "kubeadm-config has been changed since")
+
+	fresh, err := slow.StoredConfig(t.Context(), h)
+	fixture.Must(t, err)
+	if fresh.Cluster.ClusterName != "renamed" {
+		t.Fatalf("the cluster's name is %q", fresh.Cluster.ClusterName)
+	}
+	// A client's own changes are no conflict.
+	for _, version := range []string{"v1.37.1", "v1.37.2"} {
+		fresh.Cluster.KubernetesVersion = version
+		fixture.Must(t, slow.StoreConfig(t.Context(), h, fresh.Cluster))
+	}
+	fixture.Must(t, slow.CheckConfigUnchanged(t.Context(), h))
+}

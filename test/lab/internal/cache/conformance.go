@@ -77,7 +77,8 @@ func (c Cache) conformanceRecipes(ctx context.Context, built, sources string) (m
 	}
 	shell := fill(func(l *layer) error { return addWholeBusybox(ctx, l) })
 	tools := fill(func(l *layer) error {
-		l.links["/bin/nc"] = "/usr/bin/nc.openbsd"
+		// Debian's busybox shell would run its own nc, which lacks the flags that the tests use.
+		l.links["/bin/sh"], l.links["/bin/nc"] = "bash", "/usr/bin/nc.openbsd"
 		return l.addDebian("/bin/bash", "/usr/bin/curl", "/usr/bin/dig", "/usr/bin/getent", "/usr/bin/nc.openbsd", "/usr/bin/socat", "/usr/bin/ss")
 	})
 	agnhost := fill(func(l *layer) error {

@@ -95,7 +95,7 @@ func (e *exam) checkRuntime(context.Context) []output.Finding {
 	}
 	info, err := e.runtime()
 	if err != nil {
-		return []output.Finding{found(Problem, "%v", err).WithFix("%s", cri.StartAdvice(e.socket))}
+		return []output.Finding{found(Problem, "%v", err).WithFix("%s", cri.StartAdvice(e.socket, err))}
 	}
 	return orOK(nil, "%s %s answers at %s", info.Name, info.Version, e.socket)
 }

@@ -60,7 +60,7 @@ func (v virtualNode) cutPower(t *testing.T, text string, args ...string) {
 
 func (v virtualNode) dryRun(t *testing.T) {
 	asNobody := []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
-	wantSuccess(t, v.Run(append(asNobody, v.InitCommand("slipway", "--dry-run")...)...), "Would write "+apiServerManifest)
+	wantExit(t, v.Run(append(asNobody, v.InitCommand("slipway", "--dry-run")...)...), 0, "Would write "+apiServerManifest, `WARNING CRI.*not checked`)
 }
 
 func (v virtualNode) create(t *testing.T) {

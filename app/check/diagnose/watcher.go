@@ -78,7 +78,7 @@ func (w *watcher) lookAtRuntime(ctx context.Context) *Problem {
 	down := w.now().Sub(w.runtimeDown)
 	problem := newProblem(Runtime, "the container runtime does not answer")
 	problem.Evidence = []string{presentable(err.Error())}
-	problem.Fix = cri.StartAdvice(w.Socket)
+	problem.Fix = cri.StartAdvice(w.Socket, err)
 	problem.certain = down >= 2*stuckFor
 	if unit := cri.ServiceName(w.Socket); unit != "" && (down >= stoppedFor || w.thorough) {
 		// One whose service is up is starting or busy.

@@ -47,7 +47,7 @@ func Images(ctx context.Context, h *host.Host, socket string, images []string, p
 	return Run(ctx, h, []Check{{"ImagePull", func(ctx context.Context, h *host.Host) Result {
 		info, err := runtime.Info(ctx)
 		if err != nil && !h.DryRun() {
-			return Failf("%v; %s", err, cri.StartAdvice(socket))
+			return Failf("%v; %s", err, cri.StartAdvice(socket, err))
 		}
 		missing := slices.DeleteFunc(slices.Clone(images), func(image string) bool {
 			// An image that cannot be looked up is pulled, and the pull says what is wrong.

@@ -2,7 +2,9 @@ package preflight
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"slipway/app/base/host"
@@ -40,10 +42,14 @@ func (m *machine) runtimeInfo(ctx context.Context, h *host.Host) (cri.Info, erro
 }
 
 func (m *machine) checkRuntime(ctx context.Context, h *host.Host) Result {
-	if _, err := m.runtimeInfo(ctx, h); err != nil {
-		return Failf("container runtime is not running: %v; %s", err, cri.StartAdvice(m.Registration.CRISocket))
+	_, err := m.runtimeInfo(ctx, h)
+	switch {
+	case err == nil:
+		return Result{}
+	case h.DryRun() && errors.Is(err, fs.ErrPermission):
+		return Warnf("the container runtime and its images were not checked, since this user may not use its socket; to check them, run the command with sudo")
 	}
-	return Result{}
+	return Failf("container runtime is not running: %v; %s", err, cri.StartAdvice(m.Registration.CRISocket, err))
 }
 
 func (m *machine) checkRuntimeVersion(ctx context.Context, h *host.Host) Result {

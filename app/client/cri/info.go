@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"regexp"
 	"strings"
 
@@ -109,7 +111,10 @@ func ServiceName(socket string) string {
 }
 
 // StartAdvice says what to do about a runtime that does not answer.
-func StartAdvice(socket string) string {
+func StartAdvice(socket string, cause error) string {
+	if errors.Is(cause, fs.ErrPermission) {
+		return "run the command with sudo"
+	}
 	if service := ServiceName(socket); service != "" {
 		return "start it (systemctl enable --now " + service + ") with its CRI plugin enabled, or name another socket with --cri-socket"
 	}

@@ -3,7 +3,9 @@ package cri
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"strings"
 	"time"
@@ -89,7 +91,11 @@ func (r *Runtime) Ping(ctx context.Context) error {
 func (r *Runtime) failed(err error) error {
 	// gRPC buries the reason for a failed connection under three layers of its own.
 	if _, reason, found := strings.Cut(err.Error(), ": connect: "); found {
-		return fmt.Errorf("cannot connect to the container runtime at %s: %s", r.Socket, strings.TrimSuffix(reason, `"`))
+		cause := errors.New(strings.TrimSuffix(reason, `"`))
+		if cause.Error() == fs.ErrPermission.Error() {
+			cause = fs.ErrPermission
+		}
+		return fmt.Errorf("cannot connect to the container runtime at %s: %w", r.Socket, cause)
 	}
 	return fmt.Errorf("container runtime at %s: %w", r.Socket, err)
 }

@@ -64,7 +64,7 @@ func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Componen
 	}
 	stale, err := staleBy(ctx, after, runtime, r.Triggers)
 	if err != nil && !h.DryRun() {
-		return nil, report.WithFix(err, "%s", cri.StartAdvice(runtime.Socket))
+		return nil, report.WithFix(err, "%s", cri.StartAdvice(runtime.Socket, err))
 	}
 	stale = append(stale, unstarted(ctx, after, runtime, lastRead)...)
 	return toRestart(after, r.Node, slices.DeleteFunc(stale, func(c release.Component) bool { return r.SpareEtcd && c == release.Etcd })), nil

@@ -15,6 +15,9 @@ import (
 
 var conformanceFocus = flag.String("conformance.focus", `\[Conformance\]`, "picks Kubernetes' tests by name")
 
+// needsAlpine names the test that looks for Alpine Linux in an image, which the lab cannot build.
+const needsAlpine = "ImageVolume should succeed with pod and pull policy of Always"
+
 // TestUpstreamSuites runs Kubernetes' own tests against a control plane and two workers that slipway has made.
 func TestUpstreamSuites(t *testing.T) {
 	l := labtest.New(t)
@@ -35,7 +38,7 @@ func TestUpstreamSuites(t *testing.T) {
 	hosts[1].AwaitDNS("10.96.0.10")
 
 	t.Run("e2e_kubeadm", func(t *testing.T) { runSuite(t, first, "e2e_kubeadm.test", ".") })
-	t.Run("conformance", func(t *testing.T) { runSuite(t, first, "e2e.test", *conformanceFocus, "--procs=12") })
+	t.Run("conformance", func(t *testing.T) { runSuite(t, first, "e2e.test", *conformanceFocus, "--procs=12", "--skip", needsAlpine) })
 }
 
 // specReport is the part of ginkgo's report that tells how a test ended.

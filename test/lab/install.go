@@ -85,7 +85,10 @@ func productPath() (string, error) {
 const podNetworkConfig = `{
   "cniVersion": "0.4.0",
   "name": "lab",
-  "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "dataDir": "/run/cni/ipam", "ranges": [%s], "routes": [%s]}}]
+  "plugins": [
+    {"type": "ptp", "ipam": {"type": "host-local", "dataDir": "/run/cni/ipam", "ranges": [%s], "routes": [%s]}},
+    {"type": "portmap", "capabilities": {"portMappings": true}}
+  ]
 }
 `
 

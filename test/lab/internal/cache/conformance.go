@@ -77,9 +77,8 @@ func (c Cache) conformanceRecipes(ctx context.Context, built, sources string) (m
 	}
 	shell := fill(func(l *layer) error { return addWholeBusybox(ctx, l) })
 	tools := fill(func(l *layer) error {
-		// Debian's busybox shell would run its own nc, which lacks the flags that the tests use.
-		l.links["/bin/sh"], l.links["/bin/nc"] = "bash", "/usr/bin/nc.openbsd"
-		return l.addDebian("/bin/bash", "/usr/bin/curl", "/usr/bin/dig", "/usr/bin/getent", "/usr/bin/nc.openbsd", "/usr/bin/socat", "/usr/bin/ss")
+		l.links["/bin/nc"] = "/usr/bin/nc.openbsd"
+		return l.addDebian("/usr/bin/curl", "/usr/bin/dig", "/usr/bin/getent", "/usr/bin/nc.openbsd", "/usr/bin/socat", "/usr/bin/ss")
 	})
 	agnhost := fill(func(l *layer) error {
 		l.links["/agnhost-2"], l.files["/uploads/.keep"] = "agnhost", nil
@@ -109,11 +108,12 @@ func addWholeBusybox(ctx context.Context, l *layer) error {
 			l.links["/bin/"+applet] = "busybox"
 		}
 	}
-	l.links["/usr/bin/env"] = "/bin/busybox"
+	// Debian's busybox shell drops variables with a dash in their name, and runs its own nc in place of the one on the PATH.
+	l.links["/bin/sh"], l.links["/usr/bin/env"] = "bash", "/bin/busybox"
 	l.files["/tmp/.keep"] = nil
 	l.files["/etc/passwd"] = []byte("root:x:0:0::/:/bin/sh\nuser-defined-in-image:x:1000:1000::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
 	l.files["/etc/group"] = []byte("root:x:0:\nuser-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\n")
-	return errors.Join(err, l.addDebian("/bin/busybox"))
+	return errors.Join(err, l.addDebian("/bin/busybox", "/bin/bash"))
 }
 
 // addFilesOf puts the files of a flat directory at the top of the layer.

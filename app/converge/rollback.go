@@ -91,6 +91,7 @@ func (c *Change) finishRollback(ctx context.Context, h *host.Host, stayed kept) 
 			"so see that the cluster's config has it", encryptionFlag)
 	}
 	for _, entry := range c.Saved.Files {
+		h.DiscardDraft(entry.Path)
 		if entry.Absent && slices.Contains(kubeletFiles, entry.Path) {
 			err = errors.Join(err, h.RemoveFile(ctx, entry.Path))
 		}

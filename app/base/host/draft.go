@@ -23,6 +23,13 @@ func draftOf(path string) draft {
 	return draft{path: filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new"), target: path}
 }
 
+// DiscardDraft removes the next content of a file that a killed run had prepared, and that no run is going to write.
+func (h *Host) DiscardDraft(path string) {
+	if !h.dryRun {
+		draftOf(h.Path(path)).discard()
+	}
+}
+
 func replace(path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	next := draftOf(path)
 	defer next.discard()

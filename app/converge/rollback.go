@@ -103,8 +103,9 @@ func (c *Change) etcdCannotStart(ctx context.Context, h *host.Host, failure erro
 	return !c.Saved.EtcdStarted && !errors.Is(failure, wait.ErrTimeout) && rollout.Stopped(ctx, h, c.Node, release.Etcd)
 }
 
+// apiServerCannotStart is false after a timeout, since an API server takes writes before it is ready.
 func (c *Change) apiServerCannotStart(failure error) bool {
-	return c.apiServerUnused && report.Culprit(failure) == string(release.APIServer)
+	return c.apiServerUnused && !errors.Is(failure, wait.ErrTimeout) && report.Culprit(failure) == string(release.APIServer)
 }
 
 func (c *Change) planRollback(ctx context.Context, h *host.Host, keep kept) (plan rollbackPlan, err error) {

@@ -116,6 +116,9 @@ func (s *Reconfigure) plan(ctx context.Context, h *host.Host) (swap rollout.Roll
 	if err := s.refuse(h, pods); err != nil {
 		return swap, err
 	}
+	if err := converge.CheckSecretsStayReadable(ctx, h, s.client, pods); err != nil {
+		return swap, err
+	}
 	manifests, err := converge.ManifestFiles(h, pods)
 	if err != nil {
 		return swap, err

@@ -41,6 +41,11 @@ func (s *Upgrade) controlPlane(ctx context.Context, h *host.Host) error {
 	if err := converge.Refuse(pods, converge.Data, converge.Start); err != nil {
 		return err
 	}
+	if s.client != nil {
+		if err := converge.CheckSecretsStayReadable(ctx, h, s.client, pods); err != nil {
+			return err
+		}
+	}
 	manifests, err := converge.ManifestFiles(h, pods)
 	if err != nil {
 		return err

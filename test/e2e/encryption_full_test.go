@@ -16,8 +16,10 @@ func TestNoRollbackTakesAnEncryptionKeyAway(t *testing.T) {
 	node := labtest.New(t).Node(1)
 	node.Init("slipway")
 	node.AwaitReady("node1")
-	node.WriteFile("/srv/keys/first", backupEncryption)
-	node.WriteFile("/srv/keys/second", strings.Replace(backupEncryption, "keys: [", "keys: [{name: next, secret: ZmVkY2JhOTg3NjU0MzIxMGZlZGNiYTk4NzY1NDMyMTA=}, ", 1))
+	const readingPlain = backupEncryption + "  - identity: {}\n"
+	node.WriteFile("/srv/keys/strict", backupEncryption)
+	node.WriteFile("/srv/keys/first", readingPlain)
+	node.WriteFile("/srv/keys/second", strings.Replace(readingPlain, "keys: [", "keys: [{name: next, secret: ZmVkY2JhOTg3NjU0MzIxMGZlZGNiYTk4NzY1NDMyMTA=}, ", 1))
 	reconfigure := func(file, more string) *labtest.Process {
 		node.WriteFile("/root/next.yaml", kubeadmDocument("ClusterConfiguration", fmt.Sprintf(`networking: {podSubnet: %s}
 apiServer:
@@ -32,6 +34,10 @@ apiServer:
 		})
 		node.Must("grep", "-raq", "k8s:enc:aescbc:v1:"+name+":", "/var/lib/etcd/member")
 	}
+
+	wantUntouched(t, node, func() {
+		wantRefusal(t, reconfigure("strict", "").Wait(), "could not read the Secrets that are stored unencrypted", "identity: {}")
+	})
 
 	// An API server that never started has encrypted nothing.
 	wantRefusal(t, reconfigure("absent", "").Wait(), "back as it was", "/keys/absent")

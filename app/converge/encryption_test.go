@@ -1,0 +1,36 @@
+package converge
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"slipway/api/release"
+	"slipway/app/base/report"
+	"slipway/app/base/wait"
+)
+
+func TestWhichConfigsReadPlainSecrets(t *testing.T) {
+	for resources, want := range map[string]bool{
+		`[{resources: [secrets], providers: [{aescbc: {}}, {identity: {}}]}]`:                                  true,
+		`[{resources: [configmaps], providers: [{aescbc: {}}]}]`:                                               true,
+		`[{resources: [secrets], providers: [{identity: {}}]}, {resources: ["*.*"], providers: [{kms: {}}]}]`:  true,
+		`[{resources: [secrets], providers: [{aescbc: {}}]}]`:                                                  false,
+		`[{resources: [events], providers: [{identity: {}}]}, {resources: ["*."], providers: [{aesgcm: {}}]}]`: false,
+	} {
+		if got := readsPlainSecrets([]byte("resources: " + resources)); got != want {
+			t.Errorf("%s: got %t", resources, got)
+		}
+	}
+}
+
+func TestAnAPIServerThatRanUnreadyMayHaveStoredSecrets(t *testing.T) {
+	change := Change{apiServerUnused: true}
+	blamed := func(err error) error { return &report.Failure{Err: err, Component: string(release.APIServer)} }
+	if !change.apiServerCannotStart(blamed(errors.New("it exits"))) {
+		t.Error("one that exits is taken to have served")
+	}
+	if change.apiServerCannotStart(blamed(fmt.Errorf("%w waiting for it", wait.ErrTimeout))) {
+		t.Error("one that never turned ready is taken to have stored nothing")
+	}
+}

@@ -41,7 +41,7 @@ var hints = []struct {
 	{regexp.MustCompile(`host using cgroup v1`),
 		"move to cgroup v2 (boot with systemd.unified_cgroup_hierarchy=1), or set failCgroupV1: false in the KubeletConfiguration"},
 	{regexp.MustCompile(`(?i)swap on`), "run swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration"},
-	{regexp.MustCompile(`sandbox image`), "name an image that this machine can get as the sandbox image in the runtime's config, or import that one"},
+	{regexp.MustCompile(`sandbox image|CreatePodSandboxError.*pull image`), "name an image that this machine can get as the sandbox image in the runtime's config, or import that one"},
 	{regexp.MustCompile(`ErrImage|InvalidImageName|pull(ing)? image`), "correct the image's name (imageRepository, imageTag, kubernetesVersion), give the runtime a way to the registry, or import the image"},
 	{regexp.MustCompile(`MountVolume`), "create that path on this machine, or correct the volume in {section}.extraVolumes"},
 	{regexp.MustCompile(`OOMKilled`), "give it more memory: raise the limit that a patch sets, or free some on the machine"},

@@ -17,3 +17,15 @@ func TestAMissingFileIsNotAlwaysTheCause(t *testing.T) {
 		}
 	}
 }
+
+func TestTheSandboxImageIsToldFromAComponentsImage(t *testing.T) {
+	for said, want := range map[string]string{
+		`failed to get sandbox image "r/pause:1": failed to pull image "r/pause:1"`:                  "sandbox image",
+		`CreatePodSandboxError: "failed to pull image "r/pause:1": failed to pull and unpack image"`: "sandbox image",
+		`ErrImagePull: "failed to pull and unpack image "r/etcd:1"`:                                  "imageRepository",
+	} {
+		if got := advise(release.Etcd, []string{said}, ""); !strings.Contains(got, want) {
+			t.Errorf("for %q the advice is %q", said, got)
+		}
+	}
+}

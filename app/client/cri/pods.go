@@ -19,6 +19,10 @@ import (
 // The runtime goes on with that, and refuses to remove the pod meanwhile.
 const busyTimeout = 15 * time.Second
 
+// endedMeanwhile is what containerd says if a container ends while it is being stopped. Other failures
+// to stop a pod, such as a network plugin's, last, and a node has too many pods to wait for each.
+const endedMeanwhile = "ttrpc: closed"
+
 // Container is one run of a component.
 type Container struct {
 	ID              string
@@ -131,10 +135,11 @@ func (r *Runtime) Containers(ctx context.Context, component release.Component) (
 // Stop sends the container its stop signal, and kills it if it is still there after grace.
 func (r *Runtime) Stop(ctx context.Context, h *host.Host, container Container, grace time.Duration) error {
 	return h.Apply(ctx, host.Change{Verb: host.Stop, Target: string(container.Component)}, func() error {
-		ctx, cancel := context.WithTimeout(ctx, grace+callTimeout)
-		defer cancel()
-		_, err := r.service.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: container.ID, Timeout: int64(grace.Seconds())})
-		return ignoreGone(err)
+		busy := wait.GracePeriod{Limit: busyTimeout}
+		return wait.For(ctx, h.Log, "the end of "+string(container.Component), grace+callTimeout, func(ctx context.Context) error {
+			_, err := r.service.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: container.ID, Timeout: int64(grace.Seconds())})
+			return busy.Check(ignoreGone(err))
+		})
 	})
 }
 
@@ -143,10 +148,12 @@ func (r *Runtime) Remove(ctx context.Context, h *host.Host, pod Pod) error {
 	return h.Apply(ctx, host.Change{Verb: host.Remove, Target: "pod " + pod.Namespace + "/" + pod.Name}, func() error {
 		busy := wait.GracePeriod{Limit: busyTimeout}
 		return wait.For(ctx, h.Log, "the end of pod "+pod.Name, 3*callTimeout, func(ctx context.Context) error {
-			if _, err := r.service.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.ID}); ignoreGone(err) != nil {
+			_, err := r.service.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.ID})
+			if ignoreGone(err) == nil {
+				_, err = r.service.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.ID})
+			} else if !strings.Contains(err.Error(), endedMeanwhile) {
 				return wait.Fatal(err)
 			}
-			_, err := r.service.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.ID})
 			return busy.Check(ignoreGone(err))
 		})
 	})

@@ -55,3 +55,37 @@ func TestRemove(t *testing.T) {
 		})
 	}
 }
+
+// endingPod fails the first request to stop it, as containerd does when the container ends at that moment.
+type endingPod struct {
+	startingPod
+	stops int
+}
+
+func (p *endingPod) stop() error {
+	if p.stops++; p.stops == 1 {
+		return errors.New("failed to stop container: ttrpc: closed: unknown")
+	}
+	return nil
+}
+
+func (p *endingPod) StopContainer(context.Context, *runtimeapi.StopContainerRequest, ...grpc.CallOption) (*runtimeapi.StopContainerResponse, error) {
+	return &runtimeapi.StopContainerResponse{}, p.stop()
+}
+
+func (p *endingPod) StopPodSandbox(context.Context, *runtimeapi.StopPodSandboxRequest, ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error) {
+	err := p.stop()
+	p.stopped = err == nil
+	return &runtimeapi.StopPodSandboxResponse{}, err
+}
+
+func TestAContainerThatEndsWhileItIsStopped(t *testing.T) {
+	h := host.New(t.TempDir(), report.Discard())
+	container, pod := &endingPod{}, &endingPod{}
+	if err := (&Runtime{service: container}).Stop(t.Context(), h, Container{}, 0); err != nil || container.stops != 2 {
+		t.Errorf("Stop gave %v after %d requests", err, container.stops)
+	}
+	if err := (&Runtime{service: pod}).Remove(t.Context(), h, Pod{}); err != nil || pod.stops != 2 {
+		t.Errorf("Remove gave %v after %d requests", err, pod.stops)
+	}
+}

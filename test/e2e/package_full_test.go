@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"slipway/test/lab"
 	"slipway/test/labtest"
 )
 
@@ -17,7 +18,8 @@ func TestPackages(t *testing.T) {
 	l := labtest.New(t)
 	clone := buildInClone(t)
 	hostWith := func(t *testing.T, number int, file string) *labtest.Host {
-		host := l.Boot(number).For(t)
+		// This kubelet runs on cgroup v1 with no drop-in of the lab's, which would stand in for part of the package's.
+		host := l.Boot(number, lab.WithVersion("1.34.3")).For(t)
 		data, err := os.ReadFile(filepath.Join(clone, "dist", file))
 		if err != nil {
 			t.Fatal(err)

@@ -63,8 +63,26 @@ func (v virtualNode) dryRun(t *testing.T) {
 	wantExit(t, v.Run(append(asNobody, v.InitCommand("slipway", "--dry-run")...)...), 0, "Would write "+apiServerManifest, `WARNING CRI.*not checked`)
 }
 
+// emulatedCluster spares the processor. With the defaults, an emulated API server misses its own deadline for starting, and exits.
+const emulatedCluster = `kubernetesVersion: v1.36.3
+networking: {podSubnet: ` + lab.PodSubnet + `}
+encryptionAlgorithm: ECDSA-P256
+apiServer:
+  extraArgs: [{name: watch-cache, value: "false"}]
+  extraEnvs: [{name: GOGC, value: "400"}]
+controllerManager:
+  extraArgs: [{name: leader-elect, value: "false"}]
+  extraEnvs: [{name: GOGC, value: "400"}, {name: GOMAXPROCS, value: "1"}]
+scheduler:
+  extraArgs: [{name: leader-elect, value: "false"}]
+  extraEnvs: [{name: GOGC, value: "400"}, {name: GOMAXPROCS, value: "1"}]
+etcd:
+  local:
+    extraEnvs: [{name: GOGC, value: "400"}, {name: GOMAXPROCS, value: "1"}]`
+
 func (v virtualNode) create(t *testing.T) {
-	v.cutPower(t, "etcd is healthy", v.InitCommand("slipway")...)
+	v.WriteFile("/root/cluster.yaml", kubeadmDocument("ClusterConfiguration", emulatedCluster))
+	v.cutPower(t, "etcd is healthy", v.InitCommand("slipway", "--config", "/root/cluster.yaml")...)
 	v.AwaitReady("node1")
 	v.AwaitDNS("10.96.0.10")
 }

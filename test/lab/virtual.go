@@ -15,6 +15,10 @@ import (
 // emulationSlowdown is roughly how much longer an emulated processor takes.
 const emulationSlowdown = 10
 
+// emulatedKernelOptions drop work that is costly to emulate. Above all, a kernel that distrusts the
+// processor's counter asks an emulated device each time that a Go program reads the clock.
+const emulatedKernelOptions = "tsc=reliable clocksource=tsc highres=off mitigations=off apparmor=0 audit=0 psi=0 init_on_alloc=0 nowatchdog"
+
 // emulatorNetwork bridges the emulator's tap device to the link from the switch.
 var emulatorNetwork = []string{
 	"link add br0 up type bridge mcast_snooping 0",
@@ -62,7 +66,7 @@ func (h *Host) emulator() *exec.Cmd {
 	cmd := exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
 		"-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "4G",
 		"-kernel", h.onDisk("root/vmlinuz"), "-initrd", h.onDisk("root/initrd.img"),
-		"-append", "root=/dev/vda rw quiet console=ttyS0 net.ifnames=0 mitigations=off apparmor=0 systemd.unit=lab.target",
+		"-append", "root=/dev/vda rw quiet console=ttyS0 net.ifnames=0 systemd.unit=lab.target "+emulatedKernelOptions,
 		// Flushes to the machine's own disk would add nothing, since the machine keeps its power.
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+h.onDisk("disk.img"),
 		"-netdev", "tap,id=lab,ifname=tap0,script=no,downscript=no",

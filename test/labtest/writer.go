@@ -82,7 +82,7 @@ func (w *Writer) loop(ctx context.Context, create func(context.Context, string) 
 			w.writes.LongestGap, last = max(w.writes.LongestGap, time.Since(last)), time.Now()
 		}
 		w.mu.Unlock()
-		time.Sleep(writeInterval)
+		time.Sleep(w.host.Allow(writeInterval))
 	}
 }
 

@@ -38,7 +38,9 @@ func TestUpstreamSuites(t *testing.T) {
 	hosts[1].AwaitDNS("10.96.0.10")
 
 	t.Run("e2e_kubeadm", func(t *testing.T) { runSuite(t, first, "e2e_kubeadm.test", ".") })
-	t.Run("conformance", func(t *testing.T) { runSuite(t, first, "e2e.test", *conformanceFocus, "--procs=12", "--skip", needsAlpine) })
+	t.Run("conformance", func(t *testing.T) {
+		runSuite(t, first, "e2e.test", *conformanceFocus, "--procs=12", "--skip", needsAlpine)
+	})
 }
 
 // specReport is the part of ginkgo's report that tells how a test ended.

@@ -60,7 +60,9 @@ func (v virtualNode) cutPower(t *testing.T, text string, args ...string) {
 
 func (v virtualNode) dryRun(t *testing.T) {
 	asNobody := []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
-	wantExit(t, v.Run(append(asNobody, v.InitCommand("slipway", "--dry-run")...)...), 0, "Would write "+apiServerManifest, `WARNING CRI.*not checked`)
+	result := v.Run(append(asNobody, v.InitCommand("slipway", "--dry-run")...)...)
+	wantSuccess(t, result, "Would write "+apiServerManifest)
+	wantText(t, "the warnings", result.Stderr, `WARNING CRI.*not checked`)
 }
 
 // emulatedCluster spares the processor. With the defaults, an emulated API server misses its own deadline for starting, and exits.

@@ -38,13 +38,14 @@ func (c *cli) backupCreate() *cobra.Command {
 	flags := cmd.Flags()
 	kubeconfigFlag(flags, &workflow.Kubeconfig)
 	recipients := flags.StringArray("recipient", nil, "Encrypt for this age public key; may be repeated")
-	dryRun, yes := flags.Bool("dry-run", false, dryRunUsage), flags.BoolP("yes", "y", false, "Do not ask before replacing FILE")
+	c.dryRunFlag(flags)
+	flags.BoolVarP(&c.yes, "yes", "y", false, "Do not ask before replacing FILE")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if workflow.Recipients, err = backup.Recipients(*recipients); err != nil {
 			return err
 		}
 		if workflow.Path = args[0]; workflow.Path == "-" {
-			if file, isFile := c.Stdout.(*os.File); isFile && term.IsTerminal(int(file.Fd())) && !*dryRun {
+			if file, isFile := c.Stdout.(*os.File); isFile && term.IsTerminal(int(file.Fd())) && !c.dryRun {
 				return report.WithFix(errors.New("standard output is a terminal"), "redirect it, or name a file")
 			}
 			workflow.Stream = c.Stdout
@@ -52,8 +53,7 @@ func (c *cli) backupCreate() *cobra.Command {
 		} else if info, err := os.Stat(c.host("").Path(workflow.Path)); workflow.Path == "" || err == nil && !info.Mode().IsRegular() {
 			return report.WithFix(fmt.Errorf("%q is not a regular file", workflow.Path), "name a file, or - for standard output")
 		}
-		workflow.Confirm = c.confirm(cmd.Context(), *yes, "--yes")
-		return c.changing(cmd, "backup", *dryRun, workflow.Run)
+		return c.changing(cmd, "backup", workflow.Run)
 	}
 	return cmd
 }
@@ -67,11 +67,9 @@ func (c *cli) backupVerify() *cobra.Command {
   slipway backup verify cluster.tar.gz.age --identity key.txt -o json`,
 		Args: arguments(1, 1),
 	}
-	out, keyFiles := newOutput(cmd.Flags()), identityFlag(cmd.Flags())
+	keyFiles := identityFlag(cmd.Flags())
+	c.out.define(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := out.begin(c.printer); err != nil {
-			return err
-		}
 		h := c.host("backup")
 		return c.openBackup(h, args[0], *keyFiles, func(source io.Reader, identities []age.Identity) error {
 			b, err := backup.Read(cmd.Context(), source, identities, backup.Discard)
@@ -82,11 +80,11 @@ func (c *cli) backupVerify() *cobra.Command {
 				return err
 			}
 			b.Warn(h.Log)
-			if out.isText() {
+			if c.out.isText() {
 				h.Log.Infof("Verified %s: %d files and %s of etcd's data", b, len(b.Files), megabytes(b.SnapshotSize))
 				return nil
 			}
-			return emit(c.Stdout, out, describeBackup(b))
+			return show(c, describeBackup(b), "")
 		})
 	}
 	return cmd
@@ -105,24 +103,20 @@ func (c *cli) backupRestore() *cobra.Command {
 		Args: arguments(1, 1),
 	}
 	flags := cmd.Flags()
-	out, keyFiles, yes, dryRun := newOutput(flags), identityFlag(flags), yesFlag(flags), flags.Bool("dry-run", false, dryRunUsage)
+	keyFiles := identityFlag(flags)
+	c.out.define(flags)
+	c.yesFlag(flags)
+	c.dryRunFlag(flags)
 	flags.BoolVar(&workflow.RollBack, "roll-back", false, "Also replace a control plane that runs on this machine, or that came from this backup")
 	flags.StringSliceVar(&workflow.IgnorePreflightErrors, "ignore-preflight-errors", nil, "Checks whose errors become warnings, such as Swap,NumCPU, or all")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := out.begin(c.printer); err != nil {
-			return err
-		}
-		if args[0] == "-" && !*yes && !*dryRun {
+		if args[0] == "-" && !c.yes && !c.dryRun {
 			return report.WithFix(errors.New("standard input carries the backup, so it cannot answer a question"), "pass --yes")
 		}
-		workflow.Confirm = c.confirm(cmd.Context(), *yes, "--yes")
-		return c.changing(cmd, "restore", *dryRun, func(ctx context.Context, h *host.Host) error {
+		return c.reporting(cmd, "restore", &workflow.Workflow, func(ctx context.Context, h *host.Host) error {
 			return c.openBackup(h, args[0], *keyFiles, func(source io.Reader, identities []age.Identity) error {
 				workflow.Source, workflow.Identities = source, identities
-				if err := workflow.Run(ctx, h); err != nil {
-					return err
-				}
-				return c.emitResult(out, h, output.Invitation{}, workflow.Timings)
+				return workflow.Run(ctx, h)
 			})
 		})
 	}
@@ -154,16 +148,10 @@ func megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes
 func describeBackup(b *backup.Backup) output.Backup {
 	printed := output.Backup{
 		Header: output.SlipwayKind("Backup"), FormatVersion: b.FormatVersion, ID: b.ID, Created: b.Created,
-		Node: b.Node, Address: b.Address, KubernetesVersion: b.KubernetesVersion, SnapshotBytes: b.SnapshotSize,
+		Node: b.Node, Address: b.Address, KubernetesVersion: b.KubernetesVersion, SnapshotBytes: b.SnapshotSize, Etcd: b.Etcd,
 	}
 	for _, file := range b.Files {
 		printed.Files = append(printed.Files, file.Path)
-	}
-	if b.Etcd != nil {
-		printed.Etcd = &output.BackupEtcd{Version: b.Etcd.Version, DataDir: b.Etcd.DataDir}
-		for _, each := range b.Etcd.Members {
-			printed.Etcd.Members = append(printed.Etcd.Members, output.BackupMember(each))
-		}
 	}
 	return printed
 }

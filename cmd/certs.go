@@ -32,7 +32,7 @@ func (c *cli) generateCSR() *cobra.Command {
 	s.certDirFlag()
 	dir := cmd.Flags().String("kubeconfig-dir", kubeconfig.Dir, "The directory to write kubeconfigs to")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return c.changing(cmd, "certs", false, func(ctx context.Context, h *host.Host) error {
+		return c.changing(cmd, "certs", func(ctx context.Context, h *host.Host) error {
 			cfg, err := s.load(h.Log)
 			if err != nil {
 				return err

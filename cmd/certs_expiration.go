@@ -29,13 +29,11 @@ func (c *cli) checkExpiration() *cobra.Command {
   slipway certs check-expiration --fail-within 30d`,
 		Args: noArguments,
 	}
-	s, out := newCertSettings(cmd), newOutput(cmd.Flags())
+	s := newCertSettings(cmd)
+	c.out.define(cmd.Flags())
 	var within period
 	cmd.Flags().Var(&within, "fail-within", "Exit with 2 if a certificate or a CA expires within this time, such as 30d")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := out.begin(c.printer); err != nil {
-			return err
-		}
 		h := c.host("check-expiration")
 		node, err := s.node(cmd.Context(), h)
 		if err != nil {
@@ -45,12 +43,7 @@ func (c *cli) checkExpiration() *cobra.Command {
 		if info.Certificates, info.Authorities, err = credential.Expiries(h, &node.Cluster); err != nil {
 			return err
 		}
-		if out.isText() {
-			err = table(c.Stdout, expiryRows(info))
-		} else {
-			err = emit(c.Stdout, out, info)
-		}
-		if err != nil {
+		if err := show(c, info, table(expiryRows(info))); err != nil {
 			return err
 		}
 		warnOfShortCAs(h.Log, info)

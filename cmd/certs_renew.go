@@ -30,14 +30,14 @@ func (c *cli) renew() *cobra.Command {
 	s, flags := newCertSettings(cmd), cmd.PersistentFlags()
 	flags.BoolVar(&workflow.Restart, "restart", false, "Restart the components that are older than their certificates, and wait until they are healthy")
 	flags.Var((*period)(&workflow.Within), "if-expiring-within", "Renew only what expires within this time, such as 30d")
-	dryRun := flags.Bool("dry-run", false, dryRunUsage)
+	c.dryRunFlag(flags)
 	for _, sub := range cmd.Commands() {
 		sub.Args, sub.RunE = noArguments, func(sub *cobra.Command, _ []string) error {
 			if sub != all {
 				workflow.Only = sub.Name()
 			}
 			workflow.OtherCA = flags.Changed("cert-dir")
-			return c.changing(sub, "renew", *dryRun, func(ctx context.Context, h *host.Host) (err error) {
+			return c.changing(sub, "renew", func(ctx context.Context, h *host.Host) (err error) {
 				if workflow.Node, err = s.node(ctx, h); err != nil {
 					return err
 				}

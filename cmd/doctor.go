@@ -1,8 +1,6 @@
 package cmd
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"slipway/app/doctor"
@@ -17,18 +15,11 @@ func (c *cli) doctor() *cobra.Command {
   slipway doctor -o json`,
 		Args: noArguments,
 	}
-	out := newOutput(cmd.Flags())
+	c.out.define(cmd.Flags())
 	socket := cmd.Flags().String("cri-socket", "", "The container runtime's socket (default: the kubelet's)")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if err := out.begin(c.printer); err != nil {
-			return err
-		}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		findings := doctor.Examine(cmd.Context(), c.host("doctor"), *socket)
-		if out.isText() {
-			_, err = fmt.Fprint(c.Stdout, doctor.Text(findings))
-		} else {
-			err = emit(c.Stdout, out, findings)
-		}
+		err := show(c, findings, doctor.Text(findings))
 		if err == nil && findings.Problems > 0 {
 			return exitCode(1)
 		}

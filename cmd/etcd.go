@@ -28,20 +28,13 @@ func (c *cli) memberList() *cobra.Command {
 	}
 	var kubeconfigPath string
 	kubeconfigFlag(cmd.Flags(), &kubeconfigPath)
-	out := newOutput(cmd.Flags())
+	c.out.define(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := out.begin(c.printer); err != nil {
-			return err
-		}
 		members, err := member.List(cmd.Context(), c.host("etcd"), kubeconfigPath)
 		if err != nil {
 			return err
 		}
-		if out.isText() {
-			err = table(c.Stdout, memberRows(members))
-		} else {
-			err = emit(c.Stdout, out, describeMembers(members))
-		}
+		err = show(c, describeMembers(members), table(memberRows(members)))
 		if err == nil && !members.HasQuorum() {
 			return members.Unhealthy()
 		}
@@ -98,10 +91,11 @@ func (c *cli) memberRemove() *cobra.Command {
 		Args:    arguments(1, 1),
 	}
 	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
-	yes, dryRun := yesFlag(cmd.Flags()), cmd.Flags().Bool("dry-run", false, dryRunUsage)
+	c.yesFlag(cmd.Flags())
+	c.dryRunFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		workflow.Name, workflow.Confirm = args[0], c.confirm(cmd.Context(), *yes, "--yes")
-		return c.changing(cmd, "etcd", *dryRun, workflow.Run)
+		workflow.Name = args[0]
+		return c.changing(cmd, "etcd", workflow.Run)
 	}
 	return cmd
 }
@@ -118,10 +112,8 @@ func (c *cli) etcdRecover() *cobra.Command {
 		Args:    noArguments,
 	}
 	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
-	yes, dryRun := yesFlag(cmd.Flags()), cmd.Flags().Bool("dry-run", false, dryRunUsage)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		workflow.Confirm = c.confirm(cmd.Context(), *yes, "--yes")
-		return c.changing(cmd, "etcd", *dryRun, workflow.Run)
-	}
+	c.yesFlag(cmd.Flags())
+	c.dryRunFlag(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.changing(cmd, "etcd", workflow.Run) }
 	return cmd
 }

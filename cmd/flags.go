@@ -123,6 +123,10 @@ func kubeconfigFlag(flags *pflag.FlagSet, target *string) {
 	flags.StringVar(target, "kubeconfig", kubeconfig.Path(kubeconfig.Admin), "The kubeconfig with which to call the API")
 }
 
-func yesFlag(flags *pflag.FlagSet) *bool {
-	return flags.BoolP("yes", "y", false, "Do not ask before acting")
+func (c *cli) yesFlag(flags *pflag.FlagSet) {
+	flags.BoolVarP(&c.yes, "yes", "y", false, "Do not ask before acting")
+}
+
+func (c *cli) dryRunFlag(flags *pflag.FlagSet) {
+	flags.BoolVar(&c.dryRun, "dry-run", false, dryRunUsage)
 }

@@ -1,7 +1,6 @@
 package cmd
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,21 +29,15 @@ func (c *cli) imagesList() *cobra.Command {
 		Example: "  slipway config images list --kubernetes-version 1.37.2",
 		Args:    noArguments,
 	}
-	s, out := newSettings(cmd.Flags(), initKinds...), newOutput(cmd.Flags())
+	s := newSettings(cmd.Flags(), initKinds...)
+	c.out.define(cmd.Flags())
 	s.imageFlags()
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := out.begin(c.printer); err != nil {
-			return err
-		}
 		node, err := describedNode(cmd, c.host("images"), s)
 		if err != nil {
 			return err
 		}
-		if out.isText() {
-			_, err = fmt.Fprintln(c.Stdout, strings.Join(node.Images(), "\n"))
-			return err
-		}
-		return emit(c.Stdout, out, output.Images{Header: output.KubeadmKind("Images"), Images: node.Images()})
+		return show(c, output.Images{Header: output.KubeadmKind("Images"), Images: node.Images()}, strings.Join(node.Images(), "\n")+"\n")
 	}
 	return cmd
 }

@@ -1,13 +1,10 @@
 package cmd
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
-	"slipway/app/base/host"
 	"slipway/app/machine/kubeconfig"
 	"slipway/phases/initialize"
 )
@@ -28,16 +25,13 @@ func (c *cli) init() *cobra.Command {
 	}
 	flags := cmd.PersistentFlags()
 	settings := initSettings(newSettings(flags, initKinds...))
-	out := newOutput(flags)
+	c.out.define(flags)
 	flags.BoolVar(&workflow.UploadCerts, "upload-certs", false, "Store the shared keys in the cluster, encrypted, for two hours")
 	flags.BoolVar(&workflow.HideToken, "skip-token-print", false, "Do not print the token")
 	flags.BoolVar(&workflow.HideKey, "skip-certificate-key-print", false, "Do not print the certificate key")
 
 	var printManifest bool
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if err := out.begin(c.printer); err != nil {
-			return err
-		}
 		if printManifest {
 			c.printer.KeepStdoutClean()
 			workflow.Manifests = c.Stdout
@@ -45,12 +39,8 @@ func (c *cli) init() *cobra.Command {
 		if workflow.Config, err = settings.load(c.printer.Log("")); err != nil {
 			return err
 		}
-		return c.changing(cmd, "init", workflow.Config.Init.DryRun, func(ctx context.Context, h *host.Host) error {
-			if err := workflow.Run(ctx, h); err != nil {
-				return err
-			}
-			return c.emitResult(out, h, workflow.Shown(), workflow.Timings)
-		})
+		c.dryRun = workflow.Config.Init.DryRun
+		return c.reporting(cmd, "init", &workflow.Workflow, workflow.Run)
 	}
 	phase := addPhases(cmd, "slipway init %s --config cluster.yaml", workflow.Phases(), &workflow.Selection)
 	kubeconfigFlag(phase.PersistentFlags(), &workflow.Kubeconfig)

@@ -2,12 +2,10 @@ package cmd
 
 import (
 	"cmp"
-	"context"
 
 	"github.com/spf13/cobra"
 
 	"slipway/api"
-	"slipway/app/base/host"
 	"slipway/phases/join"
 )
 
@@ -33,11 +31,8 @@ func (c *cli) join() *cobra.Command {
 	}
 	settings := joinSettings(newSettings(cmd.PersistentFlags(), api.JoinKind))
 	cmd.PersistentFlags().StringVar(&workflow.IdentityFile, "identity", "", "A file from 'node issue', with which a worker joins under that name and needs no token")
-	out := newOutput(cmd.PersistentFlags())
+	c.out.define(cmd.PersistentFlags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if err := out.begin(c.printer); err != nil {
-			return err
-		}
 		workflow.Config, err = settings.load(c.printer.Log(""), func(cfg *api.Config) {
 			if len(args) > 0 && cmd.Flag("discovery-file").Value.String() == "" {
 				tokenDiscovery(cfg).APIServerEndpoint = args[0]
@@ -51,12 +46,8 @@ func (c *cli) join() *cobra.Command {
 				c.printer.Log("join").Warnf("--%s has no effect without --control-plane", name)
 			}
 		}
-		return c.changing(cmd, "join", workflow.Config.Join.DryRun, func(ctx context.Context, h *host.Host) error {
-			if err := workflow.Run(ctx, h); err != nil {
-				return err
-			}
-			return c.emitResult(out, h, workflow.Invitation, workflow.Timings)
-		})
+		c.dryRun = workflow.Config.Join.DryRun
+		return c.reporting(cmd, "join", &workflow.Workflow, workflow.Run)
 	}
 	addPhases(cmd, "slipway join %s --config node.yaml", workflow.Phases(), &workflow.Selection)
 	return cmd

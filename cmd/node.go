@@ -24,7 +24,7 @@ func (c *cli) nodeApprove() *cobra.Command {
 	var file inventoryFile
 	cmd.Flags().StringVar(&file.path, "inventory", "", inventoryUsage)
 	watch := cmd.Flags().Bool("watch", false, "Go on until interrupted, and follow changes to the inventory")
-	dryRun := cmd.Flags().Bool("dry-run", false, dryRunUsage)
+	c.dryRunFlag(cmd.Flags())
 	kubeconfigFlag(cmd.Flags(), new(string))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := required(cmd, "inventory"); err != nil {
@@ -35,8 +35,8 @@ func (c *cli) nodeApprove() *cobra.Command {
 			return err
 		}
 		h, outcome := c.host("approve"), "approved"
-		if *dryRun {
-			h, outcome = h.AsDryRun(), "would be approved"
+		if c.dryRun {
+			outcome = "would be approved"
 		}
 		client, err := cluster.Open(h, findKubeconfig(cmd, h), apiTimeout)
 		if err != nil {

@@ -28,15 +28,13 @@ type outputFlag struct {
 	allowMissing bool
 }
 
-func newOutput(flags *pflag.FlagSet) *outputFlag {
-	o := &outputFlag{}
+func (o *outputFlag) define(flags *pflag.FlagSet) {
 	flags.StringVarP(&o.format, "output", "o", "text", "The format: "+formats)
 	flags.StringVar(&o.format, "experimental-output", "text", "")
 	flags.BoolVar(&o.allowMissing, "allow-missing-template-keys", true, "Let a template name fields that are absent")
 	flags.Bool("show-managed-fields", false, "")
 	_ = flags.MarkHidden("experimental-output")
 	_ = flags.MarkHidden("show-managed-fields")
-	return o
 }
 
 func (o *outputFlag) isText() bool { return o.format == "text" || o.format == "" }
@@ -51,9 +49,12 @@ func (o *outputFlag) begin(printer *report.Printer) error {
 	return err
 }
 
-// emit prints value in the chosen format, which is not text.
-func emit[T any](w io.Writer, o *outputFlag, value T) error {
-	render, err := o.renderer()
+// show prints value in the chosen format, or else text.
+func show[T any](c *cli, value T, text string) error {
+	if c.out.isText() {
+		return write(c.Stdout)([]byte(text), nil)
+	}
+	render, err := c.out.renderer()
 	if err != nil {
 		return err
 	}
@@ -64,7 +65,7 @@ func emit[T any](w io.Writer, o *outputFlag, value T) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	return render(w, []byte(data.String()))
+	return render(c.Stdout, []byte(data.String()))
 }
 
 // renderer returns the function that turns JSON into the chosen format.
@@ -127,22 +128,24 @@ func write(w io.Writer) func([]byte, error) error {
 	}
 }
 
-// table prints rows in columns. A nil row starts another table.
-func table(w io.Writer, rows [][]string) error {
-	columns := tabwriter.NewWriter(w, 10, 4, 3, ' ', 0)
+// table lays rows out in columns. A nil row starts another table.
+func table(rows [][]string) string {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 10, 4, 3, ' ', 0)
 	for _, row := range rows {
 		fmt.Fprintln(columns, strings.Join(row, "\t"))
 	}
-	return columns.Flush()
+	_ = columns.Flush()
+	return text.String()
 }
 
-func (c *cli) emitResult(o *outputFlag, h *host.Host, invitation output.Invitation, timings []output.Timing) error {
-	if o.isText() {
+func (c *cli) emitResult(h *host.Host, invitation output.Invitation, timings []output.Timing) error {
+	if c.out.isText() {
 		return nil
 	}
 	result := output.Result{Header: output.SlipwayKind("Result"), Invitation: invitation, DryRun: h.DryRun(), Changes: []output.Change{}, Phases: timings}
 	for _, change := range h.Changes() {
 		result.Changes = append(result.Changes, output.Change{Phase: change.Phase, Action: string(change.Verb), Target: change.Target})
 	}
-	return emit(c.Stdout, o, result)
+	return show(c, result, "")
 }

@@ -27,7 +27,8 @@ func (c *cli) reconfigure() *cobra.Command {
   slipway reconfigure --dry-run --exit-code`,
 		Args: noArguments,
 	}
-	s, yes := newSettings(cmd.Flags(), initKinds...), yesFlag(cmd.Flags())
+	s := newSettings(cmd.Flags(), initKinds...)
+	c.yesFlag(cmd.Flags())
 	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
 	s.dryRunFlag("dryRun", func(c *api.Config) *bool { return &c.Init.DryRun })
 	s.patchesFlag("patches", func(c *api.Config) *api.Patches { return &c.Init.Patches })
@@ -36,11 +37,10 @@ func (c *cli) reconfigure() *cobra.Command {
 		if workflow.Config, err = s.load(c.printer.Log("")); err != nil {
 			return err
 		}
-		if *reportDrift && !workflow.Config.Init.DryRun {
+		if c.dryRun = workflow.Config.Init.DryRun; *reportDrift && !c.dryRun {
 			return report.WithFix(errors.New("--exit-code only reports, and this run would change the node"), "add --dry-run")
 		}
-		workflow.Confirm = c.confirm(cmd.Context(), *yes, "--yes")
-		err = c.changing(cmd, "reconfigure", workflow.Config.Init.DryRun, workflow.Run)
+		err = c.changing(cmd, "reconfigure", workflow.Run)
 		if err == nil && *reportDrift && workflow.Differs {
 			return drifted
 		}

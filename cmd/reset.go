@@ -40,8 +40,8 @@ func (c *cli) reset() *cobra.Command {
 		if err := resolve.Validate(c.host("reset"), cfg); err != nil {
 			return err
 		}
-		workflow.Config, workflow.Confirm = cfg.Reset, c.confirm(cmd.Context(), cfg.Reset.Force, "--force")
-		return c.changing(cmd, "reset", cfg.Reset.DryRun, workflow.Run)
+		workflow.Config, c.dryRun = cfg.Reset, cfg.Reset.DryRun
+		return c.changing(cmd, "reset", workflow.Run)
 	}
 	addPhases(cmd, "slipway reset %s", workflow.Phases(), &workflow.Selection)
 	return cmd

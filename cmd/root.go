@@ -16,6 +16,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/node"
+	"slipway/phases"
 )
 
 // Env is everything that a command touches.
@@ -32,6 +33,9 @@ type cli struct {
 	// program is "kubeadm" when called through a link of that name, and otherwise "slipway".
 	program string
 	printer *report.Printer
+	// These are the flags of that meaning, in the one command that runs.
+	out         outputFlag
+	yes, dryRun bool
 }
 
 // exitCode ends the command with that status, after it has said why.
@@ -105,23 +109,29 @@ func (c *cli) root() *cobra.Command {
 	acceptLogFlags(flags)
 	root.PersistentPreRunE = func(*cobra.Command, []string) error {
 		c.printer.SetVerbosity(*verbosity)
-		if *rootfs == "" {
-			return nil
+		if *rootfs != "" {
+			if err := host.Chroot(*rootfs); err != nil {
+				return err
+			}
 		}
-		return host.Chroot(*rootfs)
+		return c.out.begin(c.printer)
 	}
 	return root
 }
 
 // host returns the machine, with the command's name in front of the lines that no phase prints.
-func (c *cli) host(name string) *host.Host { return host.New(c.Root, c.printer.Log(name)) }
+func (c *cli) host(name string) *host.Host {
+	h := host.New(c.Root, c.printer.Log(name))
+	if c.dryRun {
+		return h.AsDryRun()
+	}
+	return h
+}
 
 // changing runs a command that changes the machine: under the lock or as a dry run, and only if no unfinished one is in its way.
-func (c *cli) changing(cmd *cobra.Command, name string, dryRun bool, run func(context.Context, *host.Host) error) error {
+func (c *cli) changing(cmd *cobra.Command, name string, run phases.Step) error {
 	h := c.host(name)
-	if dryRun {
-		h = h.AsDryRun()
-	}
+	h.AskWith(func(question string) error { return c.confirm(cmd, h, question) })
 	unlock, err := h.Lock(cmd.Context())
 	if err != nil {
 		return err
@@ -131,6 +141,16 @@ func (c *cli) changing(cmd *cobra.Command, name string, dryRun bool, run func(co
 		return err
 	}
 	return run(cmd.Context(), h)
+}
+
+// reporting is changing for a workflow whose result -o prints.
+func (c *cli) reporting(cmd *cobra.Command, name string, result *phases.Workflow, run phases.Step) error {
+	return c.changing(cmd, name, func(ctx context.Context, h *host.Host) error {
+		if err := run(ctx, h); err != nil {
+			return err
+		}
+		return c.emitResult(h, result.Invitation, result.Timings)
+	})
 }
 
 // group returns a command that only holds others.

@@ -28,18 +28,10 @@ import (
 // apiTimeout bounds the retries of a command that a person waits for at a prompt.
 const apiTimeout = 15 * time.Second
 
-// tokenCommands share the flags of their parent.
-type tokenCommands struct {
-	*cli
-	kubeconfig string
-	dryRun     bool
-}
-
 func (c *cli) token() *cobra.Command {
-	t := &tokenCommands{cli: c}
-	cmd := group("token", "Manage the tokens with which nodes join", t.create(), t.list(), t.delete(), t.generate())
-	kubeconfigFlag(cmd.PersistentFlags(), &t.kubeconfig)
-	cmd.PersistentFlags().BoolVar(&t.dryRun, "dry-run", false, dryRunUsage)
+	cmd := group("token", "Manage the tokens with which nodes join", c.tokenCreate(), c.tokenList(), c.tokenDelete(), c.tokenGenerate())
+	kubeconfigFlag(cmd.PersistentFlags(), new(string))
+	c.dryRunFlag(cmd.PersistentFlags())
 	return cmd
 }
 
@@ -59,11 +51,8 @@ func findKubeconfig(cmd *cobra.Command, h *host.Host) string {
 	return flag.DefValue
 }
 
-func (t *tokenCommands) open(cmd *cobra.Command) (*host.Host, *kubeconfig.File, *cluster.Client, error) {
-	h := t.host("token")
-	if t.dryRun {
-		h = h.AsDryRun()
-	}
+func (c *cli) openCluster(cmd *cobra.Command) (*host.Host, *kubeconfig.File, *cluster.Client, error) {
+	h := c.host("token")
 	file, err := kubeconfig.Load(h, findKubeconfig(cmd, h))
 	if err != nil {
 		return h, nil, nil, err
@@ -72,14 +61,15 @@ func (t *tokenCommands) open(cmd *cobra.Command) (*host.Host, *kubeconfig.File, 
 	return h, file, client, err
 }
 
-func (t *tokenCommands) create() *cobra.Command {
+func (c *cli) tokenCreate() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "create [TOKEN]",
 		Short:   "Create a token, and print it",
 		Example: "  slipway token create --ttl 1h --print-join-command",
 		Args:    arguments(0, 1),
 	}
-	s, out := newSettings(cmd.Flags(), api.InitKind, api.ClusterKind), newOutput(cmd.Flags())
+	s := newSettings(cmd.Flags(), api.InitKind, api.ClusterKind)
+	c.out.define(cmd.Flags())
 	printCommand := cmd.Flags().Bool("print-join-command", false, "Print the whole join command")
 	s.ttlFlag("ttl")
 	s.text("description", "", "What the token is for", s.own("bootstrapTokens[0].description"), func(c *api.Config) *string { return &firstToken(c).Description })
@@ -91,23 +81,23 @@ func (t *tokenCommands) create() *cobra.Command {
 		func(c *api.Config) *string { return &c.Init.CertificateKey })
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		t.printer.KeepStdoutClean()
-		cfg, err := s.load(t.printer.Log(""))
+		c.printer.KeepStdoutClean()
+		cfg, err := s.load(c.printer.Log(""))
 		if err == nil && len(args) > 0 {
 			firstToken(cfg).Token, err = api.ParseToken(args[0])
 		}
-		if err := cmp.Or(err, out.begin(t.printer), resolve.Validate(t.host("token"), &api.Config{Init: cfg.Init, Origins: cfg.Origins})); err != nil {
+		if err := cmp.Or(err, resolve.Validate(c.host("token"), &api.Config{Init: cfg.Init, Origins: cfg.Origins})); err != nil {
 			return err
 		}
-		if cmd.Flag("certificate-key").Changed && !*printCommand && out.isText() {
+		if cmd.Flag("certificate-key").Changed && !*printCommand && c.out.isText() {
 			return report.WithFix(errors.New("--certificate-key only adds to the join command"), "add --print-join-command")
 		}
-		h, file, client, err := t.open(cmd)
+		h, file, client, err := c.openCluster(cmd)
 		if err != nil {
 			return err
 		}
 		invitation, err := token.Invite(h, file)
-		if err != nil && (*printCommand || !out.isText()) {
+		if err != nil && (*printCommand || !c.out.isText()) {
 			return err
 		}
 		if err := token.Create(cmd.Context(), h, client, cfg.Init.BootstrapTokens); err != nil {
@@ -115,38 +105,38 @@ func (t *tokenCommands) create() *cobra.Command {
 		}
 		invitation.Token, invitation.CertificateKey = firstToken(cfg).Token.Reveal(), cfg.Init.CertificateKey
 		switch {
-		case !out.isText():
-			return t.emitResult(out, h, invitation, nil)
+		case !c.out.isText():
+			return c.emitResult(h, invitation, nil)
 		case *printCommand:
-			_, err = fmt.Fprintln(t.Stdout, invitation.Command(t.program, " ", cmd.Flag("certificate-key").Changed))
+			_, err = fmt.Fprintln(c.Stdout, invitation.Command(c.program, " ", cmd.Flag("certificate-key").Changed))
 		default:
-			_, err = fmt.Fprintln(t.Stdout, invitation.Token)
+			_, err = fmt.Fprintln(c.Stdout, invitation.Token)
 		}
 		return err
 	}
 	return cmd
 }
 
-func (t *tokenCommands) list() *cobra.Command {
+func (c *cli) tokenList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the cluster's tokens", Example: "  slipway token list", Args: noArguments}
-	out := newOutput(cmd.Flags())
+	c.out.define(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		h, _, client, err := t.open(cmd)
-		if err := cmp.Or(out.begin(t.printer), err); err != nil {
+		h, _, client, err := c.openCluster(cmd)
+		if err != nil {
 			return err
 		}
 		tokens, err := token.List(cmd.Context(), h, client)
 		if err != nil || len(tokens) == 0 {
 			return err
 		}
-		if out.isText() {
-			return table(t.Stdout, tokenRows(tokens))
+		if c.out.isText() {
+			return write(c.Stdout)([]byte(table(tokenRows(tokens))), nil)
 		}
 		for i, listed := range tokens {
-			if i > 0 && out.format == "yaml" {
-				fmt.Fprintln(t.Stdout, "---")
+			if i > 0 && c.out.format == "yaml" {
+				fmt.Fprintln(c.Stdout, "---")
 			}
-			if err := emit(t.Stdout, out, output.BootstrapToken{Header: output.KubeadmKind("BootstrapToken"), BootstrapToken: listed}); err != nil {
+			if err := show(c, output.BootstrapToken{Header: output.KubeadmKind("BootstrapToken"), BootstrapToken: listed}, ""); err != nil {
 				return err
 			}
 		}
@@ -171,7 +161,7 @@ func tokenRows(tokens []api.BootstrapToken) [][]string {
 	return rows
 }
 
-func (t *tokenCommands) delete() *cobra.Command {
+func (c *cli) tokenDelete() *cobra.Command {
 	return &cobra.Command{
 		Use:     "delete TOKEN...",
 		Short:   "Delete tokens, each named in full or by its first six characters",
@@ -185,7 +175,7 @@ func (t *tokenCommands) delete() *cobra.Command {
 					return fmt.Errorf("argument %d is not a token's ID, and %w", i+1, err)
 				}
 			}
-			h, _, client, err := t.open(cmd)
+			h, _, client, err := c.openCluster(cmd)
 			if err != nil {
 				return err
 			}
@@ -203,7 +193,7 @@ func (t *tokenCommands) delete() *cobra.Command {
 	}
 }
 
-func (t *tokenCommands) generate() *cobra.Command {
+func (c *cli) tokenGenerate() *cobra.Command {
 	return &cobra.Command{
 		Use:     "generate",
 		Short:   "Print a random token, without creating it in a cluster",
@@ -212,7 +202,7 @@ func (t *tokenCommands) generate() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error {
 			generated, err := token.Generate()
 			if err == nil {
-				_, err = fmt.Fprintln(t.Stdout, generated.Reveal())
+				_, err = fmt.Fprintln(c.Stdout, generated.Reveal())
 			}
 			return err
 		},

@@ -1,13 +1,9 @@
 package cmd
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"slipway/api"
-	"slipway/api/output"
-	"slipway/app/base/host"
 	"slipway/app/node/resolve"
 	"slipway/phases/upgrade"
 )
@@ -58,18 +54,6 @@ func (s *settings) upgradeTargetFlags(path string, of func(*api.Config) *api.Upg
 
 const printConfigUsage = "Print the ClusterConfiguration that the upgrade uses"
 
-func (c *cli) runUpgrade(cmd *cobra.Command, workflow *upgrade.Upgrade, out *outputFlag) error {
-	if err := out.begin(c.printer); err != nil {
-		return err
-	}
-	return c.changing(cmd, "upgrade", workflow.Options.DryRun, func(ctx context.Context, h *host.Host) error {
-		if err := workflow.Run(ctx, h); err != nil {
-			return err
-		}
-		return c.emitResult(out, h, output.Invitation{}, workflow.Timings)
-	})
-}
-
 func (c *cli) upgradeApply() *cobra.Command {
 	workflow := &upgrade.Upgrade{First: true, Stdout: c.Stdout}
 	cmd := &cobra.Command{
@@ -81,7 +65,9 @@ func (c *cli) upgradeApply() *cobra.Command {
 		Example: "  slipway upgrade apply v1.37.2",
 		Args:    arguments(0, 1),
 	}
-	s, out, yes := upgradeSettings(cmd, &workflow.Kubeconfig), newOutput(cmd.PersistentFlags()), yesFlag(cmd.PersistentFlags())
+	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	c.out.define(cmd.PersistentFlags())
+	c.yesFlag(cmd.PersistentFlags())
 	s.upgradeNodeFlags("apply", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Apply.UpgradeNode })
 	s.upgradeTargetFlags("apply", func(c *api.Config) *api.UpgradeTarget { return &c.Upgrade.Apply.UpgradeTarget })
 	s.toggle("force", "f", false, "Pass the version checks that can be passed, and do not ask", s.own("apply.forceUpgrade"),
@@ -94,8 +80,8 @@ func (c *cli) upgradeApply() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		workflow.Options, workflow.Timeouts, workflow.Confirm = cfg.Apply, cfg.Timeouts, c.confirm(cmd.Context(), *yes, "--yes")
-		return c.runUpgrade(cmd, workflow, out)
+		workflow.Options, workflow.Timeouts, c.dryRun = cfg.Apply, cfg.Timeouts, cfg.Apply.DryRun
+		return c.reporting(cmd, "upgrade", &workflow.Workflow, workflow.Run)
 	}
 	addPhases(cmd, "slipway upgrade apply %s v1.37.2", workflow.Phases(), &workflow.Selection)
 	return cmd
@@ -110,15 +96,16 @@ func (c *cli) upgradeNode() *cobra.Command {
 		Example: "  slipway upgrade node",
 		Args:    noArguments,
 	}
-	s, out := upgradeSettings(cmd, &workflow.Kubeconfig), newOutput(cmd.PersistentFlags())
+	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	c.out.define(cmd.PersistentFlags())
 	s.upgradeNodeFlags("node", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Node })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := c.loadUpgrade(s, nil, nil)
 		if err != nil {
 			return err
 		}
-		workflow.Options.UpgradeNode, workflow.Timeouts = cfg.Node, cfg.Timeouts
-		return c.runUpgrade(cmd, workflow, out)
+		workflow.Options.UpgradeNode, workflow.Timeouts, c.dryRun = cfg.Node, cfg.Timeouts, cfg.Node.DryRun
+		return c.reporting(cmd, "upgrade", &workflow.Workflow, workflow.Run)
 	}
 	addPhases(cmd, "slipway upgrade node %s", workflow.Phases(), &workflow.Selection)
 	return cmd
@@ -134,7 +121,8 @@ func (c *cli) upgradeRollback() *cobra.Command {
 		Example: "  slipway upgrade rollback",
 		Args:    noArguments,
 	}
-	s, yes := upgradeSettings(cmd, &workflow.Kubeconfig), yesFlag(cmd.Flags())
+	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	c.yesFlag(cmd.Flags())
 	s.dryRunFlag("apply.dryRun", func(c *api.Config) *bool { return &c.Upgrade.Apply.DryRun })
 	s.patchesFlag("apply.patches", func(c *api.Config) *api.Patches { return &c.Upgrade.Apply.Patches })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -142,8 +130,8 @@ func (c *cli) upgradeRollback() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		workflow.Timeouts, workflow.Patches, workflow.Confirm = cfg.Timeouts, cfg.Apply.Patches, c.confirm(cmd.Context(), *yes, "--yes")
-		return c.changing(cmd, "rollback", cfg.Apply.DryRun, workflow.Run)
+		workflow.Timeouts, workflow.Patches, c.dryRun = cfg.Timeouts, cfg.Apply.Patches, cfg.Apply.DryRun
+		return c.changing(cmd, "rollback", workflow.Run)
 	}
 	return cmd
 }

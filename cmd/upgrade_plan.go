@@ -3,7 +3,6 @@ package cmd
 import (
 	"cmp"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +22,8 @@ func (c *cli) upgradePlan() *cobra.Command {
 		Example: "  slipway upgrade plan v1.37.2",
 		Args:    arguments(0, 1),
 	}
-	s, out := upgradeSettings(cmd, &workflow.Kubeconfig), newOutput(cmd.Flags())
+	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	c.out.define(cmd.Flags())
 	s.upgradeTargetFlags("plan", func(c *api.Config) *api.UpgradeTarget { return &c.Upgrade.Plan.UpgradeTarget })
 	s.ignoreFlag("plan.ignorePreflightErrors", func(c *api.Config) *[]string { return &c.Upgrade.Plan.IgnorePreflightErrors })
 	s.patchesFlag("apply.patches", func(c *api.Config) *api.Patches { return &c.Upgrade.Apply.Patches })
@@ -31,57 +31,44 @@ func (c *cli) upgradePlan() *cobra.Command {
 	s.toggle("print-config", "", false, printConfigUsage, s.own("plan.printConfig"), func(c *api.Config, on bool) { c.Upgrade.Plan.PrintConfig = on })
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		cfg, err := c.loadUpgrade(s, args, func(u *api.UpgradeConfiguration) *string { return &u.Plan.KubernetesVersion })
-		if err := cmp.Or(err, out.begin(c.printer)); err != nil {
+		if err != nil {
 			return err
 		}
 		workflow.Timeouts, workflow.Stdout, workflow.Options = cfg.Timeouts, c.Stdout, api.UpgradeApply{
 			UpgradeTarget: cfg.Plan.UpgradeTarget, PrintConfig: cfg.Plan.PrintConfig,
 			UpgradeNode: api.UpgradeNode{EtcdUpgrade: cfg.Plan.EtcdUpgrade, IgnorePreflightErrors: cfg.Plan.IgnorePreflightErrors, Patches: cfg.Apply.Patches},
 		}
-		if !out.isText() {
+		if !c.out.isText() {
 			workflow.Stdout = c.Stderr
 		}
 		available, err := workflow.Plan(cmd.Context(), c.host("upgrade"))
 		if err != nil {
 			return err
 		}
-		if out.isText() {
-			return c.printPlan(available)
-		}
-		return emit(c.Stdout, out, output.UpgradePlan{Header: output.KubeadmKind("UpgradePlan"), Available: available, ConfigVersions: []output.ConfigVersion{
+		return show(c, output.UpgradePlan{Header: output.KubeadmKind("UpgradePlan"), Available: available, ConfigVersions: []output.ConfigVersion{
 			{Group: "kubeproxy.config.k8s.io", Current: "v1alpha1", Preferred: "v1alpha1"},
 			{Group: "kubelet.config.k8s.io", Current: "v1beta1", Preferred: "v1beta1"},
-		}})
+		}}, c.planText(available))
 	}
 	return cmd
 }
 
-func (c *cli) printPlan(available []output.AvailableUpgrade) error {
-	if len(available) == 0 {
-		_, err := fmt.Fprintln(c.Stdout, "There is no newer version to upgrade to.")
-		return err
-	}
+func (c *cli) planText(available []output.AvailableUpgrade) (text string) {
 	for _, plan := range available {
-		fmt.Fprintf(c.Stdout, "To reach %s, run this here, and then `%s upgrade node` on every other node:\n\n\t%[2]s upgrade apply %[1]s\n\n", plan.Target, c.program)
-		if err := printSteps(c.Stdout, plan.Components, false); err != nil {
-			return err
-		}
-		fmt.Fprintln(c.Stdout, "After each node's upgrade, install its kubelet yourself:")
-		if err := printSteps(c.Stdout, plan.Components, true); err != nil {
-			return err
-		}
+		text += fmt.Sprintf("To reach %s, run this here, and then `%s upgrade node` on every other node:\n\n\t%[2]s upgrade apply %[1]s\n\n", plan.Target, c.program) +
+			stepTable(plan.Components, false) + "After each node's upgrade, install its kubelet yourself:\n" + stepTable(plan.Components, true)
 	}
-	return nil
+	return cmp.Or(text, "There is no newer version to upgrade to.\n")
 }
 
-func printSteps(w io.Writer, steps []output.UpgradeStep, kubelets bool) error {
+func stepTable(steps []output.UpgradeStep, kubelets bool) string {
 	rows := [][]string{{"COMPONENT", "NODE", "CURRENT", "TARGET"}}
 	for _, step := range steps {
 		if kubelets == (step.Name == string(release.Kubelet)) {
 			rows = append(rows, []string{step.Name, step.Node, step.Current, step.New})
 		}
 	}
-	return table(w, append(rows, nil))
+	return table(append(rows, nil))
 }
 
 func (c *cli) upgradeDiff() *cobra.Command {

@@ -1,7 +1,7 @@
 package cmd
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"slipway/api"
+	"slipway/app/base/host"
 	"slipway/app/base/report"
-	"slipway/phases"
 )
 
 func flagError(cmd *cobra.Command, err error) error {
@@ -69,26 +69,32 @@ func required(cmd *cobra.Command, names ...string) error {
 	return nil
 }
 
-// confirm asks on standard input, unless the flag of that name was given.
-func (c *cli) confirm(ctx context.Context, agreed bool, flag string) phases.Confirm {
-	return func(question string) error {
-		if agreed {
+// confirm asks on standard input, unless --yes was given.
+func (c *cli) confirm(cmd *cobra.Command, h *host.Host, question string) error {
+	if c.yes {
+		return nil
+	}
+	fmt.Fprintf(c.Stderr, "%s [y/N]: ", question)
+	answer := make(chan string, 1)
+	go func() {
+		// It reads no further than its own line, which leaves the next answer for the next question.
+		var word string
+		if _, err := fmt.Fscanln(c.Stdin, &word); err != nil {
+			word = ""
+		}
+		answer <- strings.ToLower(word)
+	}()
+	select {
+	case <-cmd.Context().Done():
+		return context.Cause(cmd.Context())
+	case said := <-answer:
+		if said == "y" || said == "yes" {
 			return nil
 		}
-		fmt.Fprintf(c.Stderr, "%s [y/N]: ", question)
-		answer := make(chan string, 1)
-		go func() {
-			line, _ := bufio.NewReader(c.Stdin).ReadString('\n')
-			answer <- strings.ToLower(strings.TrimSpace(line))
-		}()
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case said := <-answer:
-			if said == "y" || said == "yes" {
-				return nil
-			}
-		}
-		return report.WithFix(errors.New("not confirmed; nothing was changed"), "answer y, or pass %s", flag)
 	}
+	outcome := "nothing was changed"
+	if len(h.Changes()) > 0 {
+		outcome = "nothing more was changed"
+	}
+	return report.WithFix(errors.New("not confirmed; "+outcome), "answer y, or pass --%s", cmp.Or(cmd.Flag("yes"), cmd.Flag("force")).Name)
 }

@@ -55,10 +55,12 @@ func (s Selection) Includes(path string) bool {
 	return !slices.ContainsFunc(s.Skip, func(skipped string) bool { return Below(path, skipped) })
 }
 
-// Workflow is what every workflow has: the phases chosen, and afterwards their times.
+// Workflow is what every workflow has: the phases chosen, and afterwards its result.
 type Workflow struct {
 	Selection
 	Timings []output.Timing
+	// Invitation is what init and join may print of the cluster.
+	Invitation output.Invitation
 }
 
 // ResolveNames checks the names to skip, and replaces each alias.
@@ -174,5 +176,12 @@ func flatten(log *report.Log, list []Phase) []*task {
 // Below reports whether path is the phase parent or one of its sub-phases.
 func Below(path, parent string) bool { return path == parent || strings.HasPrefix(path, parent+"/") }
 
-// Confirm asks the operator a question, and returns an error unless the answer is yes.
-type Confirm func(question string) error
+// InOrder runs the steps one after the other, up to the first failure.
+func InOrder(ctx context.Context, h *host.Host, steps ...Step) error {
+	for _, step := range steps {
+		if err := step(ctx, h); err != nil {
+			return err
+		}
+	}
+	return nil
+}

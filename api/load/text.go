@@ -6,16 +6,16 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/net/html/charset"
 
 	"slipway/api"
 )
 
 // tidier removes what editors and web pages add unseen. It keeps the number of every line.
 var tidier = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ")
+
+// padding is the NUL beside each character of UTF-32, and of UTF-16 that has no mark. A run of them is damage, and stays.
+var padding = strings.NewReplacer("\x00\x00", "\x00\x00", "\x00", "")
 
 // TooLarge is the problem of a file that exceeds MaxSize.
 func TooLarge(name string) api.Problem {
@@ -28,9 +28,11 @@ func (s *source) lines(data []byte) []string {
 		s.add(TooLarge(s.name))
 		return nil
 	}
+	// The library looks only at the start, so it is given the text from the first byte that is not ASCII.
+	encoding, _, _ := charset.DetermineEncoding(bytes.TrimLeftFunc(data, func(r rune) bool { return r < utf8.RuneSelf }), "")
 	// These decoders replace what they cannot read, and never fail.
-	decoded, _ := encodingOf(data).NewDecoder().Bytes(data)
-	lines := strings.Split(tidier.Replace(strings.TrimRight(string(decoded), "\x00\x1a")), "\n")
+	decoded, _ := encoding.NewDecoder().Bytes(data)
+	lines := strings.Split(tidier.Replace(padding.Replace(strings.TrimRight(string(decoded), "\x00\x1a"))), "\n")
 	for i, line := range lines {
 		if at := strings.IndexFunc(line, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }); at >= 0 {
 			s.report(api.Error, i+1, api.Field{}, fmt.Sprintf("the line holds the control character %#02x", line[at]),
@@ -42,20 +44,6 @@ func (s *source) lines(data []byte) []string {
 		}
 	}
 	return dedent(lines)
-}
-
-func encodingOf(data []byte) encoding.Encoding {
-	switch {
-	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
-		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	case bytes.HasPrefix(data, []byte("\xfe\xff")), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	case !utf8.Valid(data) && !bytes.HasPrefix(data, []byte("\xef\xbb\xbf")):
-		return charmap.Windows1252
-	}
-	return unicode.UTF8
 }
 
 // dedent removes the indentation that all lines share, as in a file cut from a script or a web page.

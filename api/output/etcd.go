@@ -39,7 +39,7 @@ type Backup struct {
 	Files             []string    `json:"files"`
 }
 
-// BackupEtcd is the cluster that gave a backup's snapshot.
+// BackupEtcd is the cluster that gave a backup's snapshot. The archive's header holds it in this form too.
 type BackupEtcd struct {
 	Version string         `json:"version"`
 	DataDir string         `json:"dataDir"`

@@ -110,19 +110,12 @@ func newExam(ctx context.Context, h *host.Host, socket string) *exam {
 		}
 	}
 	e.runtime = sync.OnceValues(func() (cri.Info, error) {
-		runtime, err := cri.Dial(h, e.socket)
-		if err != nil {
-			return cri.Info{}, err
-		}
-		defer runtime.Close()
 		ctx, cancel := context.WithTimeout(ctx, answerTime)
 		defer cancel()
-		return runtime.Info(ctx)
+		return cri.At(h, e.socket).Info(ctx)
 	})
 	e.problems = sync.OnceValue(func() []diagnose.Problem {
-		// Its only error is that of a malformed socket, which checkRuntime reports.
-		problems, _ := diagnose.Examine(ctx, h, diagnose.Scope{Socket: e.socket, Components: manifest.Present(h), Since: e.now.Add(-history)})
-		return problems
+		return diagnose.Examine(ctx, h, diagnose.Scope{Socket: e.socket, Components: manifest.Present(h), Since: e.now.Add(-history)})
 	})
 	return e
 }

@@ -12,6 +12,7 @@ import (
 	"filippo.io/age"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
@@ -21,7 +22,6 @@ import (
 	"slipway/app/node"
 	"slipway/app/saved/backup"
 	"slipway/app/saved/checkpoint"
-	"slipway/phases"
 )
 
 // Backup writes the archive of a live control-plane node.
@@ -31,13 +31,12 @@ type Backup struct {
 	Path       string
 	Stream     io.Writer
 	Recipients []age.Recipient
-	Confirm    phases.Confirm
 }
 
 // Run asks only before it replaces a file.
 func (s *Backup) Run(ctx context.Context, h *host.Host) error {
-	if s.Stream == nil && h.Exists(s.Path) && !h.DryRun() {
-		if err := s.Confirm(s.Path + " exists. Replace it?"); err != nil {
+	if s.Stream == nil && h.Exists(s.Path) {
+		if err := h.Confirm("%s exists. Replace it?", s.Path); err != nil {
 			return err
 		}
 	}
@@ -115,9 +114,9 @@ func describeEtcd(h *host.Host, archive *backup.Backup, members etcd.Members) (e
 	if source.Problem != nil {
 		h.Log.Warnf("etcd member %s may lack the last writes, since %v", source.Label(), source.Problem)
 	}
-	archive.Etcd = &backup.Etcd{Version: source.Version, DataDir: local.DataDir}
+	archive.Etcd = &output.BackupEtcd{Version: source.Version, DataDir: local.DataDir}
 	for _, member := range members {
-		archive.Etcd.Members = append(archive.Etcd.Members, backup.Member{Name: member.Label(), PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs})
+		archive.Etcd.Members = append(archive.Etcd.Members, output.BackupMember{Name: member.Label(), PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs})
 	}
 	h.Log.Infof("Taking %d files, and a snapshot of %.1f MB from etcd member %s", len(archive.Files), float64(source.DBSize)/1e6, source.Label())
 	return source, nil

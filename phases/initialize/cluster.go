@@ -176,8 +176,8 @@ func (s *Init) showJoinCommand(_ context.Context, h *host.Host) error {
 	return nil
 }
 
-// Shown is the invitation without the secrets that are not to be printed.
-func (s *Init) Shown() output.Invitation {
+// shown is the invitation without the secrets that are not to be printed.
+func (s *Init) shown() output.Invitation {
 	const withheld = "<value withheld>"
 	shown := s.invitation
 	if s.HideToken && shown.Token != "" {
@@ -206,9 +206,9 @@ func (s *Init) nextSteps(h *host.Host) string {
 		if s.invitation.CertificateKey == "" {
 			text += "copy the CAs and the service account keys to it (or see `" + s.Program + " init phase upload-certs --help`), and "
 		}
-		text += "run there as root:\n\n  " + s.Shown().Command(s.Program, continued, true) + "\n\n"
+		text += "run there as root:\n\n  " + s.shown().Command(s.Program, continued, true) + "\n\n"
 	}
-	return text + "To add a worker, run there as root:\n\n" + s.Shown().Command(s.Program, continued, false) + "\n"
+	return text + "To add a worker, run there as root:\n\n" + s.shown().Command(s.Program, continued, false) + "\n"
 }
 
 // publishInfo makes cluster-info say what the admin's kubeconfig says.

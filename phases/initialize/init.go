@@ -88,6 +88,7 @@ func (s *Init) Phases() []phases.Phase {
 
 // Run does what is still to do. On a node that is finished it only confirms that.
 func (s *Init) Run(ctx context.Context, h *host.Host) error {
+	defer func() { s.Invitation = s.shown() }()
 	if err := s.prepare(ctx, h); err != nil {
 		return err
 	}

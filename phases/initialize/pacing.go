@@ -6,7 +6,6 @@ import (
 	"net"
 	"time"
 
-	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/wait"
@@ -39,8 +38,11 @@ func (s *Init) createControllerAccounts(ctx context.Context, h *host.Host, clien
 func (s *Init) awaitServiceAddress(ctx context.Context, h *host.Host) error {
 	node := s.Node
 	if h.DryRun() || !s.Whole() || node.Cluster.DNS.Disabled || node.Cluster.Proxy.Disabled ||
-		node.Registration.KubeletExtraArgs.Has("cloud-provider") || !hasPodNetwork(ctx, h, node) {
+		node.Registration.KubeletExtraArgs.Has("cloud-provider") {
 		return nil
+	}
+	if info, err := cri.At(h, node.Registration.CRISocket).Info(ctx); err != nil || info.NetworkProblem != "" {
+		return nil //nolint:nilerr // Without a pod network CoreDNS cannot start early.
 	}
 	address := net.JoinHostPort(node.Cluster.Networking.APIServiceIP().String(), "443")
 	err := wait.For(ctx, h.Log, "kube-proxy", proxyTimeout, func(ctx context.Context) error {
@@ -55,14 +57,4 @@ func (s *Init) awaitServiceAddress(ctx context.Context, h *host.Host) error {
 		return nil
 	}
 	return err
-}
-
-func hasPodNetwork(ctx context.Context, h *host.Host, node *api.Node) bool {
-	runtime, err := cri.Dial(h, node.Registration.CRISocket)
-	if err != nil {
-		return false
-	}
-	defer runtime.Close()
-	info, err := runtime.Info(ctx)
-	return err == nil && info.NetworkProblem == ""
 }

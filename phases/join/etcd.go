@@ -161,11 +161,7 @@ func (s *Join) clearFormerLearner(ctx context.Context, h *host.Host, local etcd.
 	if !s.Resuming() || s.Earlier.EtcdDataDir == "" {
 		return report.WithFix(fmt.Errorf("%s holds the data of an etcd member that this cluster does not have", local.DataDir), "move it aside, then join again")
 	}
-	runtime, err := cri.Dial(h, s.Node.Registration.CRISocket)
-	if err != nil {
-		return err
-	}
-	defer runtime.Close()
+	runtime := cri.At(h, s.Node.Registration.CRISocket)
 	if err := errors.Join(kubelet.Stop(ctx, h), h.RemoveFile(ctx, manifest.Path(release.Etcd)), rollout.RemovePods(ctx, h, runtime, manifest.OnlyEtcd)); err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"slipway/api"
-	"slipway/api/output"
 	"slipway/app/base/host"
 	"slipway/app/check/preflight"
 	"slipway/app/client/cluster"
@@ -25,8 +24,6 @@ type Join struct {
 	Config *api.Config
 	// IdentityFile is the path of what `node issue` wrote, or "".
 	IdentityFile string
-	// Invitation is filled in by Run, without the secrets.
-	Invitation output.Invitation
 
 	setup.Setup
 	// identity is nil without an IdentityFile.

@@ -15,7 +15,6 @@ import (
 	"slipway/app/base/wait"
 	"slipway/app/client/etcd"
 	"slipway/app/node"
-	"slipway/phases"
 )
 
 // List returns etcd's members with their health.
@@ -36,8 +35,7 @@ func List(ctx context.Context, h *host.Host, kubeconfigPath string) (etcd.Member
 type Remove struct {
 	Kubeconfig string
 	// Name is the member's name or ID.
-	Name    string
-	Confirm phases.Confirm
+	Name string
 }
 
 // Run succeeds without a change for a control-plane node whose member is gone already.
@@ -70,10 +68,10 @@ func (s *Remove) Run(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
-	if err := client.Remove(ctx, h, members, member); err != nil || h.DryRun() {
+	if err := client.Remove(ctx, h, members, member); err != nil {
 		return err
 	}
-	err = wait.For(ctx, h.Log, "the remaining members", self.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) (err error) {
+	err = h.Await(ctx, "the remaining members", self.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) (err error) {
 		if members, err = client.Examine(ctx, h); err != nil {
 			return err
 		}
@@ -88,9 +86,9 @@ func (s *Remove) Run(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	h.Log.Infof("etcd has a quorum, with %s", members.Labels())
+	h.Donef("etcd has a quorum, with %s", members.Labels())
 	if member.Name != "" {
-		h.Log.Infof("Before a machine joins in its place, run `kubectl delete node %s`, and `slipway reset` on the old one if it still exists", member.Name)
+		h.Donef("Before a machine joins in its place, run `kubectl delete node %s`, and `slipway reset` on the old one if it still exists", member.Name)
 	}
 	return nil
 }
@@ -102,11 +100,11 @@ func (s *Remove) agree(ctx context.Context, h *host.Host, client *etcd.Client, m
 		question = fmt.Sprintf("Remove etcd member %s? It is running, and the API server beside it will stop working.", member.Label())
 	}
 	members, err := removable(ctx, h, client, member)
-	if err != nil || h.DryRun() {
+	if err != nil {
 		return members, err
 	}
 	asked := time.Now()
-	if err := s.Confirm(question); err != nil || time.Since(asked) < time.Second {
+	if err := h.Confirm("%s", question); err != nil || time.Since(asked) < time.Second {
 		return members, err
 	}
 	// The cluster may have changed while the question stood.

@@ -21,7 +21,6 @@ import (
 	"slipway/app/node"
 	"slipway/app/saved/checkpoint"
 	"slipway/app/saved/unfinished"
-	"slipway/phases"
 )
 
 // Reconfigure brings a running node in line with a config: a file's, or the one stored in the cluster.
@@ -29,7 +28,6 @@ type Reconfigure struct {
 	// Config has an InitConfiguration and a ClusterConfiguration; its Origins tell which a file held.
 	Config     *api.Config
 	Kubeconfig string
-	Confirm    phases.Confirm
 	// Differs is set by Run if anything was not as the config says.
 	Differs bool
 
@@ -61,7 +59,7 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	if h.DryRun() {
 		return nil
 	}
-	if err := s.Confirm("Make these changes?"); err != nil {
+	if err := h.Confirm("Make these changes?"); err != nil {
 		return err
 	}
 	if err := s.client.CheckConfigUnchanged(ctx, h); err != nil {

@@ -4,7 +4,6 @@ package recovery
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"slipway/api/release"
@@ -23,7 +22,6 @@ import (
 type Recover struct {
 	phases.Workflow
 	Kubeconfig string
-	Confirm    phases.Confirm
 
 	setup.Setup
 	store etcd.Store
@@ -66,10 +64,8 @@ func (s *Recover) Run(ctx context.Context, h *host.Host) (err error) {
 		h.Log.Infof("This node's member is a healthy cluster of one; there is nothing to recover")
 		return s.AwaitControlPlane(ctx, h)
 	}
-	if !h.DryRun() {
-		if err := s.Confirm(fmt.Sprintf("Make %s etcd's only member? Writes that had not reached it are lost, and the other control-plane nodes must be reset.", s.store.Name)); err != nil {
-			return err
-		}
+	if err := h.Confirm("Make %s etcd's only member? Writes that had not reached it are lost, and the other control-plane nodes must be reset.", s.store.Name); err != nil {
+		return err
 	}
 	return s.RunPhases(ctx, h, s.Phases())
 }

@@ -52,15 +52,14 @@ func TestResetClearsASeparateLog(t *testing.T) {
 			if test.foreign {
 				pod.Annotations = nil
 			}
-			runtime, err := cri.Dial(h, api.DefaultCRISocket)
-			err = errors.Join(err, manifest.Write(ctx, h, release.Etcd, pod))
+			runtime := cri.At(h, api.DefaultCRISocket)
+			err := manifest.Write(ctx, h, release.Etcd, pod)
 			for _, path := range test.files {
 				err = errors.Join(err, h.WriteFile(ctx, host.File{Path: path, Mode: host.Private}))
 			}
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer runtime.Close()
 			if test.locked != "" {
 				lockLikeEtcd(t, h.Path(test.locked))
 			}

@@ -4,7 +4,6 @@ package reset
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"slipway/api"
 	"slipway/app/base/host"
@@ -25,7 +24,6 @@ type Reset struct {
 	// Kubeconfig is tried for what the node's own files do not say. It need not exist.
 	Kubeconfig     string
 	CleanupNetwork bool
-	Confirm        phases.Confirm
 
 	runtime *cri.Runtime
 	// client is nil if the API does not answer.
@@ -56,10 +54,7 @@ func (s *Reset) Run(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	if s.runtime, err = cri.Dial(h, socket); err != nil {
-		return err
-	}
-	defer s.runtime.Close()
+	s.runtime = cri.At(h, socket)
 	return s.RunPhases(ctx, h, s.Phases())
 }
 
@@ -87,5 +82,5 @@ func (s *Reset) preflight(ctx context.Context, h *host.Host) error {
 	if dir := s.etcdDataDir(ctx, h); dir != "" && s.Includes("remove-etcd-member") {
 		loss, beyond = loss+", and etcd's data in "+dir, s.clusterLoss(ctx, h)
 	}
-	return s.Confirm(fmt.Sprintf("This node will lose %s. %sReset it?", loss, beyond))
+	return h.Confirm("This node will lose %s. %sReset it?", loss, beyond)
 }

@@ -38,7 +38,6 @@ type Restore struct {
 	// RollBack allows replacing a control plane that runs here, or that this backup was restored to.
 	RollBack              bool
 	IgnorePreflightErrors []string
-	Confirm               phases.Confirm
 
 	setup.Setup
 	archive  *backup.Backup
@@ -105,10 +104,10 @@ func (s *Restore) Run(ctx context.Context, h *host.Host) (err error) {
 	case s.continuing:
 		h.Log.Infof("Going on with a restore that did not finish")
 	}
-	if err := s.RunPhases(ctx, h, s.Phases()); err != nil || h.DryRun() {
+	if err := s.RunPhases(ctx, h, s.Phases()); err != nil {
 		return err
 	}
-	h.Log.Infof("The control plane is up")
+	h.Donef("The control plane is up")
 	return nil
 }
 
@@ -192,14 +191,12 @@ func (s *Restore) preflight(ctx context.Context, h *host.Host) error {
 	if err := preflight.Run(ctx, h, checks, s.IgnorePreflightErrors); err != nil {
 		return err
 	}
-	if !h.DryRun() {
-		question := "Restore it here? The cluster goes back to that time, and what this machine holds is moved aside."
-		if s.store == nil {
-			question = "Restore it here? The files that it replaces are moved aside."
-		}
-		if err := s.Confirm(question); err != nil {
-			return err
-		}
+	effect := "The cluster goes back to that time, and what this machine holds is moved aside."
+	if s.store == nil {
+		effect = "The files that it replaces are moved aside."
+	}
+	if err := h.Confirm("Restore it here? %s", effect); err != nil {
+		return err
 	}
 	return preflight.Images(ctx, h, s.Node.Registration.CRISocket, images, corev1.PullIfNotPresent, false, s.IgnorePreflightErrors)
 }

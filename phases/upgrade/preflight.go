@@ -86,7 +86,7 @@ func (s *Upgrade) preflight(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	if s.First && !s.Options.ForceUpgrade && !h.DryRun() {
-		if err := s.Confirm(fmt.Sprintf("Upgrade this node and the cluster's config from %s to %s?", s.before.Release, s.Node.Release)); err != nil {
+		if err := h.Confirm("Upgrade this node and the cluster's config from %s to %s?", s.before.Release, s.Node.Release); err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,6 @@ import (
 	"slipway/app/objects/versions"
 	"slipway/app/render"
 	"slipway/app/saved/checkpoint"
-	"slipway/phases"
 )
 
 // Rollback returns a node's Kubernetes components to the state that its last upgrade saved.
@@ -33,7 +32,6 @@ type Rollback struct {
 	Timeouts   api.Timeouts
 	Patches    api.Patches
 	Kubeconfig string
-	Confirm    phases.Confirm
 
 	converge.Change
 	from release.Release
@@ -65,10 +63,8 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 			return err
 		}
 	}
-	if !h.DryRun() {
-		if err := s.Confirm(fmt.Sprintf("Take this node back from %s to %s, as it was at %s?", s.Saved.To, s.from, s.Saved.Created.Format(time.RFC3339))); err != nil {
-			return err
-		}
+	if err := h.Confirm("Take this node back from %s to %s, as it was at %s?", s.Saved.To, s.from, s.Saved.Created.Format(time.RFC3339)); err != nil {
+		return err
 	}
 	if err := s.RollBack(ctx, h); err != nil {
 		return err

@@ -38,7 +38,6 @@ type Upgrade struct {
 	Options    api.UpgradeApply
 	Timeouts   api.Timeouts
 	Kubeconfig string
-	Confirm    phases.Confirm
 	// Stdout receives what was asked for by name: the config, a plan or a diff.
 	Stdout io.Writer
 

@@ -9,8 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"slipway/app/base/report"
+	"slipway/app/base/wait"
 )
 
 // Host is the machine, as one phase sees it. It is safe for concurrent use.
@@ -22,6 +24,7 @@ type Host struct {
 type state struct {
 	root   string
 	dryRun bool
+	ask    func(question string) error
 
 	mutex sync.Mutex
 	// overlay holds the files of a dry run; a nil entry is a removed file.
@@ -89,8 +92,34 @@ func (h *Host) AsDryRun() *Host {
 // Trial is a dry run that prints nothing, for finding out what some changes would lead to.
 func (h *Host) Trial() *Host { return h.AsDryRun().WithLog(report.Discard()) }
 
-// DryRun reports whether this is a dry run. Only waits need to ask: changes go through Apply.
+// DryRun reports whether this is a dry run. Few need to ask: changes go through Apply, and waits through Await.
 func (h *Host) DryRun() bool { return h.dryRun }
+
+// AskWith sets how Confirm reaches the operator. Without it, every answer is yes.
+func (h *Host) AskWith(ask func(question string) error) { h.ask = ask }
+
+// Confirm asks the operator a question, and returns an error unless the answer is yes. A dry run asks nothing.
+func (h *Host) Confirm(format string, args ...any) error {
+	if h.dryRun || h.ask == nil {
+		return nil
+	}
+	return h.ask(fmt.Sprintf(format, args...))
+}
+
+// Donef reports an outcome, of which a dry run has none.
+func (h *Host) Donef(format string, args ...any) {
+	if !h.dryRun {
+		h.Log.Infof(format, args...)
+	}
+}
+
+// Await is wait.For, for what a change brings about. A dry run has nothing to wait for.
+func (h *Host) Await(ctx context.Context, what string, timeout time.Duration, attempt func(context.Context) error) error {
+	if h.dryRun {
+		return nil
+	}
+	return wait.For(ctx, h.Log, what, timeout, attempt)
+}
 
 // Apply is the function through which every change passes, to a file, a process or the cluster.
 // The caller has already found that something differs.

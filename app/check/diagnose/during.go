@@ -12,6 +12,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
+	"slipway/app/client/cri"
 )
 
 const (
@@ -45,24 +46,14 @@ func During(ctx context.Context, h *host.Host, scope Scope, await func(context.C
 	if h.DryRun() {
 		return await(ctx)
 	}
-	node, err := openNode(h, scope.Socket)
-	if err != nil {
-		return err
-	}
-	defer node.runtime.Close()
-	return newWatcher(node, scope).during(ctx, lookInterval, await)
+	return newWatcher(node{h, cri.At(h, scope.Socket)}, scope).during(ctx, lookInterval, await)
 }
 
 // Examine returns what is wrong in the scope at this moment, causes before their effects.
-func Examine(ctx context.Context, h *host.Host, scope Scope) ([]Problem, error) {
-	node, err := openNode(h, scope.Socket)
-	if err != nil {
-		return nil, err
-	}
-	defer node.runtime.Close()
-	w := newWatcher(node, scope)
+func Examine(ctx context.Context, h *host.Host, scope Scope) []Problem {
+	w := newWatcher(node{h, cri.At(h, scope.Socket)}, scope)
 	w.thorough = true
-	return w.look(ctx), nil
+	return w.look(ctx)
 }
 
 func (w *watcher) during(ctx context.Context, interval time.Duration, await func(context.Context) error) error {

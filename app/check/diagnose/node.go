@@ -46,11 +46,6 @@ type node struct {
 	runtime *cri.Runtime
 }
 
-func openNode(h *host.Host, socket string) (node, error) {
-	runtime, err := cri.Dial(h, socket)
-	return node{h, runtime}, err
-}
-
 func (node) now() time.Time { return time.Now() }
 
 func (n node) modTime(path string) time.Time { return n.host.ModTime(path) }

@@ -6,8 +6,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -18,6 +18,7 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/wait"
+	"slipway/app/base/web"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
@@ -55,19 +56,10 @@ func Await(ctx context.Context, h *host.Host, components []release.Component, ti
 // ClusterServes reports whether an API server with a certificate from trusted answers at server, and does not call itself unready.
 // It takes no credentials, so one that has expired cannot make a live cluster look dead.
 func ClusterServes(ctx context.Context, server string, trusted *x509.CertPool) bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, server+"/readyz", nil)
-	if err != nil {
-		return false
-	}
-	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: trusted}, DisableKeepAlives: true}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return false
-	}
-	defer response.Body.Close()
-	return response.StatusCode < http.StatusInternalServerError
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: trusted}, DisableKeepAlives: true}}
+	_, err := web.Get(ctx, client, server+"/readyz", "", probeTimeout, 0)
+	status, answered := errors.AsType[web.Status](err)
+	return err == nil || answered && status < http.StatusInternalServerError
 }
 
 // Probe is a health endpoint. Its URL is empty for a pod that has no HTTP probe.
@@ -98,31 +90,17 @@ func For(h *host.Host, component release.Component) (*Probe, error) {
 
 // Check asks once.
 func (p *Probe) Check(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, p.URL, nil)
-	if err != nil {
-		return err
-	}
-	response, err := p.client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
-	if response.StatusCode == http.StatusOK {
-		return nil
-	}
+	body, err := web.Get(ctx, p.client, p.URL, "", probeTimeout, maxAnswer)
 	var failing []string
 	for line := range strings.Lines(string(body)) {
 		if check, failed := strings.CutPrefix(line, "[-]"); failed {
 			failing = append(failing, strings.TrimSuffix(strings.TrimSpace(check), " failed: reason withheld"))
 		}
 	}
-	if failing != nil {
-		return fmt.Errorf("%s answers %s; failing: %s", p.URL, response.Status, strings.Join(failing, ", "))
+	if err != nil && failing != nil {
+		return fmt.Errorf("%w; failing: %s", err, strings.Join(failing, ", "))
 	}
-	return fmt.Errorf("%s answers %s", p.URL, response.Status)
+	return err
 }
 
 func await(ctx context.Context, h *host.Host, name string, probe *Probe, timeout time.Duration) error {

@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/web"
 )
 
 const (
@@ -74,7 +74,7 @@ func etcdTLS(h *host.Host, etcd *api.ExternalEtcd) (*tls.Config, error) {
 
 // checkEtcdVersions only warns about a silent member while another answers, since the API server can then work.
 func checkEtcdVersions(ctx context.Context, config *tls.Config, endpoints []string) Result {
-	client := &http.Client{Timeout: etcdAnswerTime, Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
 	versions, errs := make([]release.EtcdVersion, len(endpoints)), make([]error, len(endpoints))
 	var asking sync.WaitGroup
 	for i, endpoint := range endpoints {
@@ -98,18 +98,13 @@ func checkEtcdVersions(ctx context.Context, config *tls.Config, endpoints []stri
 }
 
 func etcdVersion(ctx context.Context, client *http.Client, endpoint string) (release.EtcdVersion, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(endpoint, "/")+"/version", nil)
+	body, err := web.Get(ctx, client, strings.TrimSuffix(endpoint, "/")+"/version", "", etcdAnswerTime, maxVersionReply)
 	if err != nil {
 		return release.EtcdVersion{}, err
 	}
-	response, err := client.Do(request)
-	if err != nil {
-		return release.EtcdVersion{}, err
-	}
-	defer response.Body.Close()
 	var reply struct{ EtcdServer string }
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxVersionReply)).Decode(&reply); err != nil {
-		return release.EtcdVersion{}, fmt.Errorf("the answer (%s) is not etcd's: %w", response.Status, err)
+	if err := json.Unmarshal(body, &reply); err != nil {
+		return release.EtcdVersion{}, fmt.Errorf("the answer is not etcd's: %w", err)
 	}
 	return release.ParseEtcd(reply.EtcdServer)
 }

@@ -39,11 +39,7 @@ func Images(ctx context.Context, h *host.Host, socket string, images []string, p
 		h.Log.Infof("Pulling no images, since the pull policy is Never")
 		return nil
 	}
-	runtime, err := cri.Dial(h, socket)
-	if err != nil {
-		return err
-	}
-	defer runtime.Close()
+	runtime := cri.At(h, socket)
 	return Run(ctx, h, []Check{{"ImagePull", func(ctx context.Context, h *host.Host) Result {
 		info, err := runtime.Info(ctx)
 		if err != nil && !h.DryRun() {

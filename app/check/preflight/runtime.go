@@ -21,13 +21,9 @@ const (
 
 func (m *machine) runtimeInfo(ctx context.Context, h *host.Host) (cri.Info, error) {
 	return m.runtime.Get(func() (cri.Info, error) {
-		runtime, err := cri.Dial(h, m.Registration.CRISocket)
-		if err != nil {
-			return cri.Info{}, err
-		}
-		defer runtime.Close()
+		runtime := cri.At(h, m.Registration.CRISocket)
 		starting := wait.GracePeriod{Limit: runtimeStartTime, Since: time.Now()}
-		err = wait.For(ctx, h.Log, "the container runtime", runtimeAnswerTime, func(ctx context.Context) error {
+		err := wait.For(ctx, h.Log, "the container runtime", runtimeAnswerTime, func(ctx context.Context) error {
 			err := runtime.Ping(ctx)
 			if h.DryRun() {
 				return wait.Fatal(err)

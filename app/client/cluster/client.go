@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -37,7 +39,8 @@ type Client struct {
 	Config  *rest.Config
 	dynamic dynamic.Interface
 	timeout time.Duration
-	seen    *seenConfig
+	// seen holds the text of each config as it was last read or stored, by the name of its ConfigMap.
+	seen *sync.Map
 }
 
 // Open returns a client for the kubeconfig at path. timeout bounds the retries of each call.
@@ -57,9 +60,8 @@ func Connect(h *host.Host, file *kubeconfig.File, timeout time.Duration) (*Clien
 	}
 	// The server has its own flow control, and no command makes many calls.
 	config.QPS, config.Timeout, config.UserAgent, config.WarningHandler = -1, writeTimeout, "slipway", rest.NoWarnings{}
-	config.Wrap(redialing)
-	config.Wrap(limitingReads)
-	client, err := newClient(config, timeout)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &transport{next: next} })
+	client, err := newClient(config, timeout, &sync.Map{})
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", file.Path, err)
 	}
@@ -73,19 +75,19 @@ func (c *Client) At(server string) (*Client, error) {
 	}
 	config := rest.CopyConfig(c.Config)
 	config.Host = server
-	return newClient(config, c.timeout)
+	return newClient(config, c.timeout, c.seen)
 }
 
-func newClient(config *rest.Config, timeout time.Duration) (*Client, error) {
-	transport, err := rest.HTTPClientFor(config)
+func newClient(config *rest.Config, timeout time.Duration, seen *sync.Map) (*Client, error) {
+	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
 	}
-	client := &Client{Config: config, timeout: timeout, seen: &seenConfig{texts: map[string]string{}}}
-	if client.Core, err = corev1client.NewForConfigAndClient(config, transport); err != nil {
+	client := &Client{Config: config, timeout: timeout, seen: seen}
+	if client.Core, err = corev1client.NewForConfigAndClient(config, httpClient); err != nil {
 		return nil, err
 	}
-	client.dynamic, err = dynamic.NewForConfigAndClient(config, transport)
+	client.dynamic, err = dynamic.NewForConfigAndClient(config, httpClient)
 	return client, err
 }
 

@@ -84,7 +84,7 @@ func (c *Client) StoredConfig(ctx context.Context, h *host.Host) (*api.Config, e
 		return nil, report.WithFix(fmt.Errorf("the cluster has no ConfigMap kube-system/%s with the key %s", ConfigName, configKey),
 			"on a control-plane node, run `slipway init phase upload-config all --config FILE`")
 	}
-	c.seen.note(ConfigName, text)
+	c.seen.Store(ConfigName, text)
 	stored, problems := load.Bytes("ConfigMap kube-system/"+ConfigName, []byte(text))
 	fatal, warnings := append(problems, load.Normalize(stored)...).Split(api.Error)
 	if fatal != nil {
@@ -133,7 +133,7 @@ func (c *Client) document(ctx context.Context, h *host.Host, name, key string) (
 	if err != nil || !found {
 		return nil, err
 	}
-	c.seen.note(name, text)
+	c.seen.Store(name, text)
 	doc, err := api.ParseDocument([]byte(text))
 	if err != nil {
 		return nil, fmt.Errorf("ConfigMap kube-system/%s, key %s: %w", name, key, err)

@@ -7,8 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/client-go/tools/pager"
 
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -75,47 +77,32 @@ func (c *Client) RecordSocket(ctx context.Context, h *host.Host, name, socket st
 	})
 }
 
-// EachNode visits every Node, a page at a time.
+// EachNode visits every Node.
 func (c *Client) EachNode(ctx context.Context, h *host.Host, visit func(*corev1.Node)) error {
-	return c.Pages(ctx, h, "the list of Nodes", metav1.ListOptions{}, func(ctx context.Context, options metav1.ListOptions) (string, error) {
-		page, err := c.Core.Nodes().List(ctx, options)
-		if err != nil {
-			return "", err
-		}
-		for i := range page.Items {
-			visit(&page.Items[i])
-		}
-		return page.Continue, nil
-	})
+	return Each(ctx, h, c, "the list of Nodes", c.Core.Nodes().List, metav1.ListOptions{}, visit)
 }
 
-// Pages calls list, with retries, until it returns no token for a further page.
-func (c *Client) Pages(ctx context.Context, h *host.Host, what string, options metav1.ListOptions, list func(context.Context, metav1.ListOptions) (next string, err error)) error {
-	for options.Limit = PageSize; ; {
-		err := c.Call(ctx, h, what, func(ctx context.Context) error {
-			next, err := list(ctx, options)
-			if err == nil {
-				options.Continue = next
-			}
+// Each visits every item that list returns, a page at a time and with retries.
+func Each[List runtime.Object, Item Object](ctx context.Context, h *host.Host, c *Client, what string,
+	list func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions, visit func(Item)) error {
+	options.Limit = PageSize
+	return pager.New(func(ctx context.Context, options metav1.ListOptions) (page runtime.Object, err error) {
+		err = c.Call(ctx, h, what, func(ctx context.Context) (err error) {
+			page, err = list(ctx, options)
 			return err
 		})
-		if err != nil || options.Continue == "" {
-			return err
-		}
-	}
+		return page, err
+	}).EachListItem(ctx, options, func(item runtime.Object) error {
+		visit(item.(Item))
+		return nil
+	})
 }
 
 // StaticPods returns the mirror pods of a control-plane component on all nodes.
 func (c *Client) StaticPods(ctx context.Context, h *host.Host, component release.Component) (pods []corev1.Pod, err error) {
 	selector := metav1.ListOptions{LabelSelector: "tier=control-plane,component=" + string(component)}
-	err = c.Pages(ctx, h, "the "+string(component)+" pods", selector, func(ctx context.Context, options metav1.ListOptions) (string, error) {
-		page, err := c.Core.Pods(metav1.NamespaceSystem).List(ctx, options)
-		if err != nil {
-			return "", err
-		}
-		pods = append(pods, page.Items...)
-		return page.Continue, nil
-	})
+	err = Each(ctx, h, c, "the "+string(component)+" pods", c.Core.Pods(metav1.NamespaceSystem).List, selector,
+		func(pod *corev1.Pod) { pods = append(pods, *pod) })
 	return pods, err
 }
 

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,23 +12,9 @@ import (
 	"slipway/app/base/report"
 )
 
-// seenConfig holds the text of each config as the client last read or stored it, by the name of its ConfigMap.
-type seenConfig struct {
-	mutex sync.Mutex
-	texts map[string]string
-}
-
-func (s *seenConfig) note(name, text string) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	s.texts[name] = text
-}
-
 // outdated is false for a config that was never read.
-func (s *seenConfig) outdated(name, liveText string) bool {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	text, seen := s.texts[name]
+func (c *Client) outdated(name, liveText string) bool {
+	text, seen := c.seen.Load(name)
 	return seen && text != liveText
 }
 
@@ -40,7 +25,7 @@ func (c *Client) CheckConfigUnchanged(ctx context.Context, h *host.Host) error {
 		if err != nil {
 			return err
 		}
-		if found && c.seen.outdated(name, text) {
+		if found && c.outdated(name, text) {
 			return changedMeanwhile(name)
 		}
 	}
@@ -61,7 +46,7 @@ func (c *Client) replaceConfig(ctx context.Context, h *host.Host, configMap *cor
 		return c.create(ctx, h, wanted)
 	}
 	liveText, _, _ := unstructured.NestedString(live.Object, "data", key)
-	if liveText != configMap.Data[key] && c.seen.outdated(configMap.Name, liveText) {
+	if liveText != configMap.Data[key] && c.outdated(configMap.Name, liveText) {
 		return changedMeanwhile(configMap.Name)
 	}
 	wanted.SetResourceVersion(live.GetResourceVersion())
@@ -69,7 +54,7 @@ func (c *Client) replaceConfig(ctx context.Context, h *host.Host, configMap *cor
 		return changedMeanwhile(configMap.Name)
 	}
 	if err == nil && !h.DryRun() {
-		c.seen.note(configMap.Name, configMap.Data[key])
+		c.seen.Store(configMap.Name, configMap.Data[key])
 	}
 	return err
 }

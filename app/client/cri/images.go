@@ -15,13 +15,8 @@ const progressInterval = 10 * time.Second
 
 // HasImage reports whether the runtime has an image already.
 func (r *Runtime) HasImage(ctx context.Context, image string) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	response, err := r.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image}})
-	if err != nil {
-		return false, r.failed(err)
-	}
-	return response.GetImage() != nil, nil
+	return response.GetImage() != nil, err
 }
 
 // Pull fetches an image.

@@ -33,15 +33,13 @@ type Info struct {
 
 // Info asks the runtime about itself.
 func (r *Runtime) Info(ctx context.Context) (Info, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	version, err := r.service.Version(ctx, &runtimeapi.VersionRequest{})
 	if err != nil {
-		return Info{}, r.failed(err)
+		return Info{}, err
 	}
 	state, err := r.service.Status(ctx, &runtimeapi.StatusRequest{Verbose: true})
 	if err != nil {
-		return Info{}, r.failed(err)
+		return Info{}, err
 	}
 	info := parseVerboseConfig(state.GetInfo()["config"])
 	info.Name, info.Version = version.GetRuntimeName(), version.GetRuntimeVersion()

@@ -64,12 +64,7 @@ func (r *Runtime) Pods(ctx context.Context) ([]Pod, error) {
 }
 
 func (r *Runtime) pods(ctx context.Context, keep func(*runtimeapi.PodSandbox) bool) ([]Pod, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	response, err := r.service.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
-	if err != nil {
-		return nil, r.failed(err)
-	}
 	var pods []Pod
 	for _, sandbox := range response.GetItems() {
 		if keep(sandbox) {
@@ -83,7 +78,7 @@ func (r *Runtime) pods(ctx context.Context, keep func(*runtimeapi.PodSandbox) bo
 		}
 	}
 	slices.SortFunc(pods, func(a, b Pod) int { return b.Created.Compare(a.Created) })
-	return pods, nil
+	return pods, err
 }
 
 // Containers returns the runs of a control-plane component that the runtime remembers, newest first.
@@ -92,12 +87,10 @@ func (r *Runtime) Containers(ctx context.Context, component release.Component) (
 	if err != nil || len(pods) == 0 {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	filter := &runtimeapi.ContainerFilter{LabelSelector: map[string]string{"io.kubernetes.container.name": string(component)}}
 	response, err := r.service.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: filter})
 	if err != nil {
-		return nil, r.failed(err)
+		return nil, err
 	}
 	var containers []Container
 	for _, listed := range response.GetContainers() {
@@ -110,7 +103,7 @@ func (r *Runtime) Containers(ctx context.Context, component release.Component) (
 			continue
 		}
 		if err != nil {
-			return nil, r.failed(err)
+			return nil, err
 		}
 		state := detail.GetStatus()
 		containers = append(containers, Container{

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"regexp"
 	"strings"
 	"time"
 
@@ -22,8 +23,12 @@ import (
 
 const (
 	callTimeout    = 20 * time.Second
+	idleTimeout    = 5 * time.Second
 	maxMessageSize = 16 << 20
 )
+
+// changes matches the calls that change something.
+var changes = regexp.MustCompile(`/(Pull|Stop|Remove)\w+$`)
 
 var knownSockets = []string{api.DefaultCRISocket, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"}
 
@@ -46,46 +51,54 @@ func Detect(h *host.Host) (string, error) {
 		"choose one with --cri-socket or nodeRegistration.criSocket")
 }
 
-// Runtime is a connection to a container runtime.
+// Runtime calls a container runtime.
 type Runtime struct {
 	Socket  string
-	conn    *grpc.ClientConn
 	service runtimeapi.RuntimeServiceClient
 	images  runtimeapi.ImageServiceClient
 }
 
-// Dial does not wait for the runtime: the first call shows whether it answers.
-func Dial(h *host.Host, socket string) (*Runtime, error) {
-	conn, err := grpc.NewClient("unix:"+socketPath(h, socket),
+// At does not wait for the runtime: the first call shows whether it answers. The connection ends by itself when idle.
+func At(h *host.Host, socket string) *Runtime {
+	r := &Runtime{Socket: socket}
+	// Only a malformed target is an error here, and this one is constant.
+	conn, _ := grpc.NewClient("passthrough:///localhost",
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socketPath(h, socket))
+		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageSize)),
+		grpc.WithIdleTimeout(idleTimeout), grpc.WithUnaryInterceptor(r.call),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second},
 			MinConnectTimeout: 5 * time.Second,
 		}))
-	if err != nil {
-		return nil, fmt.Errorf("CRI socket %s: %w", socket, err)
-	}
-	return &Runtime{Socket: socket, conn: conn, service: runtimeapi.NewRuntimeServiceClient(conn), images: runtimeapi.NewImageServiceClient(conn)}, nil
+	r.service, r.images = runtimeapi.NewRuntimeServiceClient(conn), runtimeapi.NewImageServiceClient(conn)
+	return r
 }
 
-// Close ends the connection.
-func (r *Runtime) Close() { _ = r.conn.Close() }
+// call bounds a question, and names the runtime in its error. A change has the bound that its caller gives it.
+func (r *Runtime) call(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if changes.MatchString(method) {
+		return invoke(ctx, method, request, reply, conn, options...)
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if err := invoke(ctx, method, request, reply, conn, options...); err != nil {
+		return r.failed(err)
+	}
+	return nil
+}
 
 // Ping reports whether the runtime answers and says that it is ready.
 func (r *Runtime) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	response, err := r.service.Status(ctx, &runtimeapi.StatusRequest{})
-	if err != nil {
-		return r.failed(err)
-	}
 	for _, condition := range response.GetStatus().GetConditions() {
 		if condition.GetType() == runtimeapi.RuntimeReady && !condition.GetStatus() {
 			return r.failed(fmt.Errorf("not ready: %s", condition.GetMessage()))
 		}
 	}
-	return nil
+	return err
 }
 
 func (r *Runtime) failed(err error) error {

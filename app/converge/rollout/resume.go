@@ -18,11 +18,7 @@ func Resume(ctx context.Context, h *host.Host, node *api.Node, credentials ...st
 	for _, component := range manifest.Present(h) {
 		credentials = append(credentials, manifest.Path(component))
 	}
-	runtime, err := cri.Dial(h, node.Registration.CRISocket)
-	if err != nil {
-		return err
-	}
-	defer runtime.Close()
+	runtime := cri.At(h, node.Registration.CRISocket)
 	// A runtime that is down is named by the caller's wait.
 	stale, _ := staleBy(ctx, h, runtime, nil)
 	if stale = toRestart(h, node, stale); len(stale) == 0 {

@@ -48,11 +48,7 @@ func (r Rollout) Affected(ctx context.Context, h *host.Host) ([]release.Componen
 	if !r.Node.ControlPlane {
 		return nil, nil
 	}
-	runtime, err := cri.Dial(h, r.Node.Registration.CRISocket)
-	if err != nil {
-		return nil, err
-	}
-	defer runtime.Close()
+	runtime := cri.At(h, r.Node.Registration.CRISocket)
 	// A kubelet that is stopped will have read the present manifests by the time that Apply writes.
 	lastRead := time.Now()
 	if service, _ := h.Service(ctx, kubelet.ServiceName); service.Running {
@@ -135,17 +131,14 @@ func (r Rollout) swap(ctx context.Context, h *host.Host, components []release.Co
 	}
 	// From here on an interrupt would leave the node with no control plane.
 	ctx = context.WithoutCancel(ctx)
-	runtime, err := cri.Dial(h, r.Node.Registration.CRISocket)
-	if err != nil {
-		return err
-	}
-	defer runtime.Close()
+	runtime := cri.At(h, r.Node.Registration.CRISocket)
 	if err := h.Quietly().WriteFile(ctx, host.File{Path: swapMarker, Mode: host.Private}); err != nil {
 		return err
 	}
 	// The API server that is running has the delay of the manifest that is about to be replaced.
 	delay := shutdownDelay(h)
-	if err = kubelet.Stop(ctx, h); err == nil {
+	err := kubelet.Stop(ctx, h)
+	if err == nil {
 		err = h.WriteFiles(ctx, r.Files)
 	}
 	if err == nil {

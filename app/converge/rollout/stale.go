@@ -57,11 +57,7 @@ func lastChange(h *host.Host, component release.Component, only []string) time.T
 
 // Running returns a component's running container, or nil if it has none. After an error, that is unknown.
 func Running(ctx context.Context, h *host.Host, node *api.Node, component release.Component) (*cri.Container, error) {
-	runtime, err := cri.Dial(h, node.Registration.CRISocket)
-	if err != nil {
-		return nil, err
-	}
-	defer runtime.Close()
+	runtime := cri.At(h, node.Registration.CRISocket)
 	containers, err := runtime.Containers(ctx, component)
 	if index := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Running }); index >= 0 {
 		return &containers[index], nil

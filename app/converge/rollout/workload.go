@@ -49,15 +49,8 @@ func Workload(ctx context.Context, h *host.Host, client *cluster.Client, object 
 	selector := metav1.ListOptions{LabelSelector: labels.Set(template.Labels).String()}
 	pods := client.Core.Pods(object.GetNamespace())
 	old, anyStarted := map[types.UID]bool{}, false
-	err := client.Pages(ctx, h, "the pods of "+object.GetName(), selector, func(ctx context.Context, options metav1.ListOptions) (string, error) {
-		page, err := pods.List(ctx, options)
-		if err != nil {
-			return "", err
-		}
-		for _, pod := range page.Items {
-			old[pod.UID], anyStarted = true, anyStarted || len(pod.Status.ContainerStatuses) > 0 && pod.Status.PodIP != ""
-		}
-		return page.Continue, nil
+	err := cluster.Each(ctx, h, client, "the pods of "+object.GetName(), pods.List, selector, func(pod *corev1.Pod) {
+		old[pod.UID], anyStarted = true, anyStarted || len(pod.Status.ContainerStatuses) > 0 && pod.Status.PodIP != ""
 	})
 	if err != nil {
 		return err

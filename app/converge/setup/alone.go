@@ -22,11 +22,7 @@ import (
 
 // StopControlPlane stops the kubelet, and then removes the static pods. Their manifests stay.
 func (s *Setup) StopControlPlane(ctx context.Context, h *host.Host) error {
-	runtime, err := cri.Dial(h, s.Node.Registration.CRISocket)
-	if err != nil {
-		return err
-	}
-	defer runtime.Close()
+	runtime := cri.At(h, s.Node.Registration.CRISocket)
 	// Without the runtime the kubelet would be stopped for nothing.
 	if err := runtime.Ping(ctx); err != nil {
 		return err

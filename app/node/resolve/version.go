@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os/exec"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
+	"slipway/app/base/web"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
 )
@@ -73,29 +73,10 @@ func labelled(ctx context.Context, h *host.Host, site, label string) (release.Re
 
 // Label asks site for the version behind a label such as stable-1.34.
 func Label(ctx context.Context, site, label string) (release.Release, error) {
-	text, err := download(ctx, site+"/"+label+".txt")
+	text, err := web.Get(ctx, http.DefaultClient, site+"/"+label+".txt", "", labelTimeout, maxLabelSize)
 	if err != nil {
 		return release.Release{}, report.WithFix(fmt.Errorf("cannot look up the version behind %s: %w", label, err),
 			"name a full version, such as %s", release.Newest())
 	}
-	return release.Parse(text)
-}
-
-func download(ctx context.Context, url string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, labelTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return "", err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return "", fmt.Errorf("%s answers %s", url, response.Status)
-	}
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxLabelSize))
-	return string(body), err
+	return release.Parse(string(text))
 }

@@ -17,6 +17,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"slipway/app/base/wait"
+	"slipway/app/base/web"
 )
 
 const (
@@ -25,12 +26,6 @@ const (
 	maxReply     = 4 << 20
 	replyTimeout = 5 * time.Second
 )
-
-type statusError int
-
-func (s statusError) Error() string {
-	return fmt.Sprintf("the server answered %d %s", int(s), http.StatusText(int(s)))
-}
 
 func httpClient(config *tls.Config) *http.Client {
 	return &http.Client{
@@ -45,26 +40,9 @@ func httpClient(config *tls.Config) *http.Client {
 }
 
 func fetch(ctx context.Context, client *http.Client, url, bearer string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return nil, wait.Fatal(err)
-	}
-	if bearer != "" {
-		request.Header.Set("Authorization", "Bearer "+bearer)
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s: %w", request.URL.Host, statusError(response.StatusCode))
-	}
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxReply+1))
+	body, err := web.Get(ctx, client, url, bearer, replyTimeout, maxReply+1)
 	if len(body) > maxReply {
-		return nil, wait.Fatal(fmt.Errorf("the reply of %s is over the limit of %d MiB", request.URL.Host, maxReply>>20))
+		return nil, wait.Fatal(fmt.Errorf("the server's reply is over the limit of %d MiB", maxReply>>20))
 	}
 	return body, err
 }
@@ -84,7 +62,7 @@ func fetchInfo(ctx context.Context, client *http.Client, server string) (map[str
 // explain puts the likely cause in front of a network error. reason is the same for the same kind of error.
 func explain(err error) (reason string, explained error) {
 	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
-	status, _ := errors.AsType[statusError](err)
+	status, _ := errors.AsType[web.Status](err)
 	_, isDNS := errors.AsType[*net.DNSError](err)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):

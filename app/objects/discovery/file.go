@@ -16,6 +16,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
+	"slipway/app/base/web"
 	"slipway/app/machine/kubeconfig"
 )
 
@@ -45,7 +46,7 @@ func byFile(ctx context.Context, h *host.Host, source string, timeout time.Durat
 			return wait.Fatal(report.WithFix(err, "the CA in %s is not this cluster's; get a fresh discovery file", source))
 		}
 		// The server has proved who it is. A cluster may well keep cluster-info from strangers.
-		if status, answered := errors.AsType[statusError](err); answered && status < http.StatusInternalServerError {
+		if status, answered := errors.AsType[web.Status](err); answered && status < http.StatusInternalServerError {
 			return nil
 		}
 		if err != nil {

@@ -18,6 +18,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
+	"slipway/app/base/web"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/pki"
 )
@@ -115,7 +116,7 @@ func (d *tokenDiscovery) attempt(ctx context.Context) (*kubeconfig.File, error) 
 // askWhyUnsigned tells a token that the cluster does not know from one whose signature is yet to come.
 func (d *tokenDiscovery) askWhyUnsigned(ctx context.Context, verified *http.Client) error {
 	_, err := fetch(ctx, verified, d.server+"/version", d.token.Reveal())
-	if !errors.Is(err, statusError(http.StatusUnauthorized)) {
+	if !errors.Is(err, web.Status(http.StatusUnauthorized)) {
 		d.rejected.Since = time.Time{}
 		return fmt.Errorf("the controller manager has not yet signed cluster-info for the token %s", d.token.ID())
 	}
@@ -138,7 +139,7 @@ func Verify(ctx context.Context, address string, authorities []*x509.Certificate
 		return err
 	}
 	_, err = fetch(ctx, httpClient(&tls.Config{RootCAs: pki.Pool(authorities)}), server+"/version", "")
-	if _, answered := errors.AsType[statusError](err); answered || err == nil {
+	if _, answered := errors.AsType[web.Status](err); answered || err == nil {
 		return nil
 	}
 	return fmt.Errorf("cannot confirm that %s is this node's cluster: %w", address, err)

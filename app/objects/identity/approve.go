@@ -119,20 +119,15 @@ func (a *Approver) step(ctx context.Context, inventory func() (api.Inventory, er
 
 func (a *Approver) list(ctx context.Context) error {
 	a.pending, a.resourceVersion = map[string]*certv1.CertificateSigningRequest{}, ""
-	return a.client.Pages(ctx, a.h, "the list of certificate requests", metav1.ListOptions{FieldSelector: servingRequests},
-		func(ctx context.Context, options metav1.ListOptions) (string, error) {
-			page, err := a.requests.List(ctx, options)
-			if err != nil {
-				return "", err
-			}
-			for _, request := range page.Items {
-				a.note(&request)
-			}
-			if page.Continue == "" {
-				a.resourceVersion = page.ResourceVersion
-			}
-			return page.Continue, nil
-		})
+	list := func(ctx context.Context, options metav1.ListOptions) (*certv1.CertificateSigningRequestList, error) {
+		page, err := a.requests.List(ctx, options)
+		if err == nil && page.Continue == "" {
+			a.resourceVersion = page.ResourceVersion
+		}
+		return page, err
+	}
+	return cluster.Each(ctx, a.h, a.client, "the list of certificate requests", list, metav1.ListOptions{FieldSelector: servingRequests},
+		func(request *certv1.CertificateSigningRequest) { a.note(request.DeepCopy()) })
 }
 
 // note reports whether the request is undecided.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	discoveryclient "k8s.io/client-go/kubernetes/typed/discovery/v1"
 
@@ -65,35 +66,23 @@ func (r Reserved) AddCluster(ctx context.Context, h *host.Host, client *cluster.
 	if err != nil {
 		return err
 	}
-	return client.Call(ctx, h, "the API Service's endpoints", func(ctx context.Context) error {
-		list, err := discovery.EndpointSlices(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=kubernetes"})
-		if err != nil {
-			return err
-		}
-		for _, slice := range list.Items {
+	return cluster.Each(ctx, h, client, "the API Service's endpoints", discovery.EndpointSlices(metav1.NamespaceDefault).List,
+		metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=kubernetes"}, func(slice *discoveryv1.EndpointSlice) {
 			for _, endpoint := range slice.Endpoints {
 				r.Add("an API server's address", endpoint.Addresses...)
 			}
-		}
-		return nil
-	})
+		})
 }
 
 func (r Reserved) addControlPlaneNodes(ctx context.Context, h *host.Host, client *cluster.Client) error {
 	names := map[string]bool{}
-	err := client.Pages(ctx, h, "the control-plane Nodes", metav1.ListOptions{LabelSelector: api.ControlPlaneRole}, func(ctx context.Context, options metav1.ListOptions) (string, error) {
-		page, err := client.Core.Nodes().List(ctx, options)
-		if err != nil {
-			return "", err
+	selector := metav1.ListOptions{LabelSelector: api.ControlPlaneRole}
+	err := cluster.Each(ctx, h, client, "the control-plane Nodes", client.Core.Nodes().List, selector, func(node *corev1.Node) {
+		names[node.Name] = true
+		r.Add("the name of a control-plane node", node.Name)
+		for _, address := range node.Status.Addresses {
+			r.Add("an address of the control-plane node "+node.Name, address.Address)
 		}
-		for _, node := range page.Items {
-			names[node.Name] = true
-			r.Add("the name of a control-plane node", node.Name)
-			for _, address := range node.Status.Addresses {
-				r.Add("an address of the control-plane node "+node.Name, address.Address)
-			}
-		}
-		return page.Continue, nil
 	})
 	if err != nil {
 		return err

@@ -118,19 +118,12 @@ func List(ctx context.Context, h *host.Host, client *cluster.Client) (tokens []a
 		return nil, nil
 	}
 	selector := metav1.ListOptions{FieldSelector: "type=" + string(bootstrapapi.SecretTypeBootstrapToken)}
-	err = client.Pages(ctx, h, "the list of tokens", selector, func(ctx context.Context, options metav1.ListOptions) (string, error) {
-		page, err := client.Core.Secrets(metav1.NamespaceSystem).List(ctx, options)
-		if err != nil {
-			return "", err
+	err = cluster.Each(ctx, h, client, "the list of tokens", client.Core.Secrets(metav1.NamespaceSystem).List, selector, func(secret *corev1.Secret) {
+		if token, err := FromSecret(secret); err != nil {
+			h.Log.Warnf("%v", err)
+		} else {
+			tokens = append(tokens, token)
 		}
-		for i := range page.Items {
-			if token, err := FromSecret(&page.Items[i]); err != nil {
-				h.Log.Warnf("%v", err)
-			} else {
-				tokens = append(tokens, token)
-			}
-		}
-		return page.Continue, nil
 	})
 	return tokens, err
 }

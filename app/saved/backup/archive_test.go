@@ -19,6 +19,7 @@ import (
 	"filippo.io/age"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 )
@@ -29,7 +30,7 @@ const sampleSnapshot = "the bytes of a snapshot"
 func sample() *Backup {
 	b := &Backup{Header: Header{
 		FormatVersion: 1, ID: "SAMPLE", Created: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Node: "node1", Address: "192.0.2.1", KubernetesVersion: "v1.34.3",
-		Etcd: &Etcd{Version: "3.6.5", DataDir: "/var/lib/etcd", Members: []Member{
+		Etcd: &output.BackupEtcd{Version: "3.6.5", DataDir: "/var/lib/etcd", Members: []output.BackupMember{
 			{Name: "node1", PeerURLs: []string{"https://192.0.2.1:2380"}, ClientURLs: []string{"https://192.0.2.1:2379"}},
 		}},
 		Cluster: api.ClusterConfiguration{CertificatesDir: "/etc/kubernetes/pki"},

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"slipway/api"
+	"slipway/api/output"
 )
 
 // FormatVersion rises when an older slipway would restore an archive wrongly.
@@ -37,23 +38,8 @@ type Header struct {
 	Address           string    `json:"address"`
 	KubernetesVersion string    `json:"kubernetesVersion"`
 	// Etcd is nil if etcd is external. The archive then has no snapshot.
-	Etcd    *Etcd                    `json:"etcd,omitempty"`
+	Etcd    *output.BackupEtcd       `json:"etcd,omitempty"`
 	Cluster api.ClusterConfiguration `json:"clusterConfiguration"`
-}
-
-// Etcd is the cluster that gave the snapshot.
-type Etcd struct {
-	Version string `json:"version"`
-	// DataDir is the node's own.
-	DataDir string   `json:"dataDir"`
-	Members []Member `json:"members"`
-}
-
-// Member is where a member served when the snapshot was taken.
-type Member struct {
-	Name       string   `json:"name"`
-	PeerURLs   []string `json:"peerURLs"`
-	ClientURLs []string `json:"clientURLs"`
 }
 
 // File is one file of the node.

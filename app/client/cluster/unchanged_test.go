@@ -2,14 +2,19 @@ package cluster_test
 
 import (
 	"testing"
+	"time"
+
+	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/app/internal/fixture"
+	"slipway/app/client/cluster"
+	"slipway/app/machine/kubeconfig"
 )
 
 func TestANewerStoredConfigIsNotOverwritten(t *testing.T) {
 	h, _ := fixture.Host(t)
 	slow := fixture.API(t, h)
-	quick, err := slow.At(slow.Config.Host)
+	quick, err := cluster.Connect(h, kubeconfig.New("test", &clientapi.Cluster{Server: slow.Config.Host}, "test", &clientapi.AuthInfo{}), time.Second)
 	fixture.Must(t, err)
 	config := fixture.Node(t, "1.36.3", "", "").Cluster
 	fixture.Must(t, quick.StoreConfig(t.Context(), h, &config))

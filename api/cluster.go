@@ -3,6 +3,8 @@ package api
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api/release"
 )
 
 // ClusterConfiguration holds what all nodes share. It is stored in the kubeadm-config ConfigMap.
@@ -107,4 +109,14 @@ type ExternalEtcd struct {
 	CAFile        string   `json:"caFile"`
 	CertFile      string   `json:"certFile"`
 	KeyFile       string   `json:"keyFile"`
+}
+
+// ExtraArgsOf returns the flags that the config adds to a static pod.
+func (c *ClusterConfiguration) ExtraArgsOf(component release.Component) Args {
+	if component == release.Etcd && c.Etcd.Local != nil {
+		return c.Etcd.Local.ExtraArgs
+	}
+	return map[release.Component]Args{
+		release.APIServer: c.APIServer.ExtraArgs, release.ControllerManager: c.ControllerManager.ExtraArgs, release.Scheduler: c.Scheduler.ExtraArgs,
+	}[component]
 }

@@ -92,6 +92,8 @@ type APIEndpoint struct { //nolint:revive // The name is kubeadm's, and Endpoint
 // Patches names a directory of patches for the generated files.
 type Patches struct {
 	Directory string `json:"directory,omitempty"`
+	// Drop is the flag --drop-patches. It has no field, since kubeadm must read every config.
+	Drop bool `json:"-"`
 }
 
 // Timeouts bound each kind of wait. None is nil once defaults are applied.

@@ -14,10 +14,11 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/report"
 	"slipway/app/client/cluster"
-	"slipway/app/internal/fixture"
-	"slipway/app/machine/kubelet"
+	"slipway/app/converge"
 	"slipway/app/machine/manifest"
+	nodes "slipway/app/node"
 	"slipway/app/objects/addon"
+	"slipway/internal/fixture"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -55,7 +56,7 @@ func manifests(t *testing.T, node *api.Node) string {
 
 func kubeletFiles(t *testing.T, node *api.Node) string {
 	h, _ := fixture.Host(t)
-	files, err := kubelet.Files(t.Context(), h, node, nil)
+	files, err := converge.Render(t.Context(), h, nodes.Description{Node: node}, release.Kubelet)
 	fixture.Must(t, err)
 	var text strings.Builder
 	for _, file := range files {

@@ -18,7 +18,7 @@ func TestImportsRunDownTheLayers(t *testing.T) {
 		if err != nil || !entry.IsDir() || dir == "." {
 			return err
 		}
-		if entry.Name() == "internal" || entry.Name() == "testdata" {
+		if entry.Name() == "testdata" {
 			return fs.SkipDir
 		}
 		if layerOf(dir) < 0 {

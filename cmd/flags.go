@@ -65,8 +65,9 @@ func (s *settings) skipFlag(path string, target func(*api.Config) *[]string) {
 }
 
 func (s *settings) patchesFlag(path string, target func(*api.Config) *api.Patches) {
-	s.text("patches", "", "A directory of patches named TARGET[SUFFIX][+strategic|+merge|+json].yaml", s.own(path),
+	s.text("patches", "", "A directory of patches named TARGET[SUFFIX][+strategic|+merge|+json].yaml, which the node then remembers", s.own(path),
 		func(c *api.Config) *string { return &target(c).Directory })
+	s.toggle("drop-patches", "", false, "Forget the patches that this node remembers", s.own(path+".drop"), func(c *api.Config, on bool) { target(c).Drop = on })
 }
 
 const dryRunUsage = "Change nothing, and show what would change"

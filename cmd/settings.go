@@ -24,6 +24,7 @@ type settings struct {
 	// kinds are the documents that the command reads.
 	kinds    []api.Kind
 	overlays []overlay
+	origins  api.Origins
 }
 
 // overlay sets one field, if its flag was given.
@@ -100,10 +101,13 @@ func (s *settings) load(log *report.Log, edits ...func(*api.Config)) (*api.Confi
 			cfg.Origins.Replace(o.field, origin)
 		}
 	}
-	problems = append(problems, load.Normalize(cfg)...)
+	problems, s.origins = append(problems, load.Normalize(cfg)...), cfg.Origins
 	cfg.Default()
 	return cfg, resolve.Report(log, append(problems, furtherErrors(cfg, problems)...), api.Error)
 }
+
+// names reports whether the file or a flag that load has read sets a field of the main document.
+func (s *settings) names(path string) bool { return s.origins.Names(s.kinds[0], path) }
 
 // givenOrInstalled returns the node that --config describes, or else the one that runs here, or else a default one.
 // With needsEndpoint, it fails if nothing says where the cluster is.

@@ -42,7 +42,7 @@ func (s *settings) upgradeNodeFlags(path string, of func(*api.Config) *api.Upgra
 	s.patchesFlag(path+".patches", func(c *api.Config) *api.Patches { return &of(c).Patches })
 	s.toggle("certificate-renewal", "", true, "Renew the control plane's certificates", s.own(path+".certificateRenewal"),
 		func(c *api.Config, on bool) { of(c).CertificateRenewal = &on })
-	s.toggle("etcd-upgrade", "", true, "Upgrade the local etcd", s.own(path+".etcdUpgrade"), func(c *api.Config, on bool) { of(c).EtcdUpgrade = &on })
+	s.toggle("etcd-upgrade", "", true, "Upgrade the local etcd; the node remembers false until it is given true", s.own(path+".etcdUpgrade"), func(c *api.Config, on bool) { of(c).EtcdUpgrade = &on })
 }
 
 func (s *settings) upgradeTargetFlags(path string, of func(*api.Config) *api.UpgradeTarget) {
@@ -81,6 +81,7 @@ func (c *cli) upgradeApply() *cobra.Command {
 			return err
 		}
 		workflow.Options, workflow.Timeouts, c.dryRun = cfg.Apply, cfg.Timeouts, cfg.Apply.DryRun
+		workflow.EtcdChosen = s.names("apply.etcdUpgrade")
 		return c.reporting(cmd, "upgrade", &workflow.Workflow, workflow.Run)
 	}
 	addPhases(cmd, "slipway upgrade apply %s v1.37.2", workflow.Phases(), &workflow.Selection)
@@ -98,6 +99,7 @@ func (c *cli) upgradeNode() *cobra.Command {
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.out.define(cmd.PersistentFlags())
+	c.yesFlag(cmd.PersistentFlags())
 	s.upgradeNodeFlags("node", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Node })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := c.loadUpgrade(s, nil, nil)
@@ -105,6 +107,7 @@ func (c *cli) upgradeNode() *cobra.Command {
 			return err
 		}
 		workflow.Options.UpgradeNode, workflow.Timeouts, c.dryRun = cfg.Node, cfg.Timeouts, cfg.Node.DryRun
+		workflow.EtcdChosen = s.names("node.etcdUpgrade")
 		return c.reporting(cmd, "upgrade", &workflow.Workflow, workflow.Run)
 	}
 	addPhases(cmd, "slipway upgrade node %s", workflow.Phases(), &workflow.Selection)
@@ -130,7 +133,7 @@ func (c *cli) upgradeRollback() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		workflow.Timeouts, workflow.Patches, c.dryRun = cfg.Timeouts, cfg.Apply.Patches, cfg.Apply.DryRun
+		workflow.Timeouts, workflow.Given, c.dryRun = cfg.Timeouts, cfg.Apply.Patches, cfg.Apply.DryRun
 		return c.changing(cmd, "rollback", workflow.Run)
 	}
 	return cmd

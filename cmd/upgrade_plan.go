@@ -38,7 +38,7 @@ func (c *cli) upgradePlan() *cobra.Command {
 			UpgradeTarget: cfg.Plan.UpgradeTarget, PrintConfig: cfg.Plan.PrintConfig,
 			UpgradeNode: api.UpgradeNode{EtcdUpgrade: cfg.Plan.EtcdUpgrade, IgnorePreflightErrors: cfg.Plan.IgnorePreflightErrors, Patches: cfg.Apply.Patches},
 		}
-		if !c.out.isText() {
+		if workflow.EtcdChosen = s.names("plan.etcdUpgrade"); !c.out.isText() {
 			workflow.Stdout = c.Stderr
 		}
 		available, err := workflow.Plan(cmd.Context(), c.host("upgrade"))
@@ -93,6 +93,7 @@ func (c *cli) upgradeDiff() *cobra.Command {
 			return err
 		}
 		workflow.Timeouts, workflow.Options.UpgradeNode, workflow.Options.KubernetesVersion = cfg.Timeouts, cfg.Apply.UpgradeNode, cfg.Diff.KubernetesVersion
+		workflow.EtcdChosen = s.names("apply.etcdUpgrade")
 		if !cmd.Flag("context-lines").Changed && cfg.Diff.ContextLines > 0 {
 			*lines = uint(cfg.Diff.ContextLines)
 		}

@@ -13,7 +13,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
-	"slipway/app/check/health"
+	"slipway/app/client/cluster"
 	"slipway/app/client/etcd"
 	"slipway/app/converge/rollout"
 	"slipway/app/machine/credential"
@@ -24,20 +24,29 @@ import (
 	"slipway/app/saved/checkpoint"
 )
 
-// Change is one upgrade or reconfiguration of a running node.
+// Change is one upgrade, reconfiguration or restart of a running node.
 type Change struct {
-	Node *api.Node
+	node.Description
+	// Client is nil until the API has been reached, and in a dry run that found no cluster.
+	Client *cluster.Client
 	// Saved is nil until something is about to change, unless a killed run has left one.
 	Saved *checkpoint.Checkpoint
+	// Agreed means that the operator has answered yes to this command, or need not be asked.
+	Agreed bool
 	// apiServerUnused means that this process took the checkpoint, and has seen no healthy API server since.
 	apiServerUnused bool
+	warned          []Objection
 }
 
-var kubeletFiles = []string{kubelet.InstanceFile, kubelet.ConfigFile, kubelet.FlagsFile}
+var kubeletFiles = []string{kubelet.InstanceFile, kubelet.ConfigFile, kubelet.FlagsFile, kubelet.RecordFile}
 
-// Recover brings back a node on which a change was cut short, so that its API can be asked what
-// remains to do. It goes forward with the files that are on disk, or back if they do not work.
-func (c *Change) Recover(ctx context.Context, h *host.Host, timeouts api.Timeouts) (err error) {
+// Recover recalls what the node was made from. If a change was cut short, it brings the node back, so that its API can be asked what
+// remains to do. It goes forward with the files that are on disk, or back if they do not work,
+// and asks before either changes anything.
+func (c *Change) Recover(ctx context.Context, h *host.Host, timeouts api.Timeouts, patches api.Patches) (err error) {
+	if err := c.Recall(h, patches); err != nil {
+		return err
+	}
 	if c.Saved, err = checkpoint.Unfinished(h); err != nil || c.Saved == nil {
 		return err
 	}
@@ -54,25 +63,55 @@ func (c *Change) Recover(ctx context.Context, h *host.Host, timeouts api.Timeout
 		return err
 	}
 	c.Node.Timeouts = timeouts
+	const question = "Bring the node back to health, and go on? That restarts components, and puts the saved files back if the new ones do not work."
 	if c.Saved.State == checkpoint.Applying {
-		err := c.forward(ctx, h, c.Rollout(nil, nil), nil)
-		if err == nil || ctx.Err() != nil {
+		p, err := c.Plan(ctx, h, nil)
+		if err == nil && c.FindRestarts(ctx, h, p) == nil && p.RestartsKubelet {
+			err = c.Confirm(h, question)
+		}
+		if err != nil {
+			return err
+		}
+		if err = c.forward(ctx, h, p); err == nil || ctx.Err() != nil {
 			return err
 		}
 		h.Log.Warnf("what it left does not work: %v", err)
+	}
+	if err := c.Confirm(h, question); err != nil {
+		return err
 	}
 	err = c.RollBack(ctx, h)
 	if err == nil {
 		err = c.Saved.Mark(ctx, h, checkpoint.RolledBack)
 	}
 	c.Saved = nil
+	// The node's record has gone back too.
+	return cmp.Or(err, c.Recall(h, patches))
+}
+
+// Confirm asks, unless the operator has agreed already.
+func (c *Change) Confirm(h *host.Host, question string) (err error) {
+	if !c.Agreed {
+		err = h.Confirm("%s", question)
+	}
+	c.Agreed = err == nil
 	return err
 }
 
-// Save takes the checkpoint, unless there is one. snapshot adds the database of a local etcd.
+// Warn prints the notices of a plan whose restarts have been found, each of them once.
+func (c *Change) Warn(h *host.Host, p *Plan) {
+	for _, notice := range p.Objections(Notice) {
+		if !slices.Contains(c.warned, notice) {
+			h.Log.Warnf("%s", notice)
+			c.warned = append(c.warned, notice)
+		}
+	}
+}
+
+// Save takes the checkpoint, unless there is one or the cluster's config has changed since it was read. snapshot adds the database of a local etcd.
 func (c *Change) Save(ctx context.Context, h *host.Host, record checkpoint.Checkpoint, snapshot bool) error {
-	if c.Saved != nil {
-		return nil
+	if err := c.Client.CheckConfigUnchanged(ctx, h); err != nil || c.Saved != nil {
+		return err
 	}
 	err := c.saveOnce(ctx, h, record, snapshot)
 	if errors.Is(err, etcd.ErrBrokeOff) && ctx.Err() == nil {
@@ -94,7 +133,12 @@ func (c *Change) saveOnce(ctx context.Context, h *host.Host, record checkpoint.C
 	}
 	var source *checkpoint.Snapshot
 	if snapshot && slices.Contains(manifest.Components(c.Node), release.Etcd) && h.Exists(manifest.Path(release.Etcd)) {
-		client, own, _, err := node.OwnMember(ctx, h, c.Node)
+		// A kubelet of another minor may restart the member at any moment after its own start.
+		client, members, err := node.ExamineEtcd(ctx, h, c.Node, node.RestartTimeout)
+		own, isMember := members.Own()
+		if err == nil && !isMember {
+			err = fmt.Errorf("etcd has no member with this node's peer URL %s", client.Local.PeerURL)
+		}
 		if err != nil && !h.DryRun() {
 			return fmt.Errorf("cannot save a snapshot of etcd: %w", err)
 		}
@@ -111,25 +155,14 @@ func (c *Change) saveOnce(ctx context.Context, h *host.Host, record checkpoint.C
 	return nil
 }
 
-// Rollout returns the rollout of those files on this node.
-func (c *Change) Rollout(kubeletFiles, files []host.File) rollout.Rollout {
-	// Without the API, only the checkpoint tells an external etcd that runs here: it leaves that manifest out.
-	external := c.Saved != nil && !slices.ContainsFunc(c.Saved.Files, func(entry checkpoint.Entry) bool { return entry.Path == manifest.Path(release.Etcd) })
-	return rollout.Rollout{Node: c.Node, KubeletFiles: kubeletFiles, Files: files, SpareEtcd: external, Timeout: c.Node.Timeouts.UpgradeManifests.Duration}
-}
-
-// Apply is a rollout that goes back if it fails.
-func (c *Change) Apply(ctx context.Context, h *host.Host, swap rollout.Rollout) error {
-	pods, err := replacementsIn(h, c.Node, swap.Files)
-	if err == nil {
-		err = c.forward(ctx, h, swap, pods)
-	}
-	return c.OrRollBack(ctx, h, err)
+// Apply carries a plan out, and goes back to the checkpoint, if there is one, when that fails.
+func (c *Change) Apply(ctx context.Context, h *host.Host, p *Plan) error {
+	return c.OrRollBack(ctx, h, c.forward(ctx, h, p))
 }
 
 // forward notes, whatever the outcome, whether the etcd and the API server of this change have served.
-func (c *Change) forward(ctx context.Context, h *host.Host, swap rollout.Rollout, pods []Replacement) error {
-	failure := c.roll(ctx, h, swap, pods)
+func (c *Change) forward(ctx context.Context, h *host.Host, p *Plan) error {
+	failure := c.roll(ctx, h, p)
 	if c.Saved == nil || h.DryRun() {
 		return failure
 	}
@@ -143,17 +176,4 @@ func (c *Change) forward(ctx context.Context, h *host.Host, swap rollout.Rollout
 	}
 	c.Saved.EtcdStarted = true
 	return cmp.Or(failure, c.Saved.Mark(ctx, h, c.Saved.State))
-}
-
-// roll is where every change to a running node is made, forward or back. pods are the manifests that swap replaces.
-func (c *Change) roll(ctx context.Context, h *host.Host, swap rollout.Rollout, pods []Replacement) error {
-	if err := Refuse(pods, Data, Start); err != nil {
-		return err
-	}
-	return swap.Apply(ctx, h)
-}
-
-func healthy(ctx context.Context, h *host.Host, component release.Component) bool {
-	probe, err := health.For(h, component)
-	return err == nil && probe.Check(ctx) == nil
 }

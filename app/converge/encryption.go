@@ -1,45 +1,43 @@
 package converge
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"slipway/api/release"
 	"slipway/app/base/host"
-	"slipway/app/base/report"
-	"slipway/app/client/cluster"
 	"slipway/app/machine/manifest"
 )
 
-// CheckSecretsStayReadable refuses a first encryption config that cannot read the Secrets stored before it. The API server
-// would take writes but never turn ready, and from then on neither the old nor the new config could read every Secret.
-func CheckSecretsStayReadable(ctx context.Context, h *host.Host, client *cluster.Client, list []Replacement) error {
-	for _, r := range list {
-		if r.Component != release.APIServer || r.Now == nil || manifest.Args(r.Now).Has(encryptionFlag) || !manifest.Args(r.Next).Has(encryptionFlag) {
-			continue
-		}
-		path := encryptionFile(r.Next)
-		// With a file that cannot be read the API server does not start, and the change goes back.
-		if config, _ := h.ReadFile(path); readsPlainSecrets(config) {
-			continue
-		}
-		var secrets *corev1.SecretList
-		err := client.Call(ctx, h, "the list of Secrets", func(ctx context.Context) (err error) {
-			secrets, err = client.Core.Secrets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{Limit: 1})
-			return err
-		})
-		if err != nil || len(secrets.Items) == 0 {
-			return err
-		}
-		return report.WithFix(fmt.Errorf("with %s, %s could not read the Secrets that are stored unencrypted", path, r.Component),
-			"add `- identity: {}` as the last provider for secrets, and keep it until every Secret has been written again")
+func keepsEncryption(r *replacement) (reason, _ string) {
+	if manifest.Args(r.now).Has(encryptionFlag) && !manifest.Args(r.next).Has(encryptionFlag) {
+		reason = fmt.Sprintf("%s would lose --%s, and could no longer read the Secrets that are stored encrypted", r.component, encryptionFlag)
 	}
-	return nil
+	return reason, ""
+}
+
+// keepsSecretsReadable refuses a first encryption config that cannot read the Secrets stored before it. The API server
+// would take writes but never turn ready, and from then on neither the old nor the new config could read every Secret.
+func keepsSecretsReadable(r *replacement) (reason, fix string) {
+	if manifest.Args(r.now).Has(encryptionFlag) || !manifest.Args(r.next).Has(encryptionFlag) {
+		return "", ""
+	}
+	path := encryptionFile(r.next)
+	// With a file that cannot be read the API server does not start, and the change goes back.
+	if config, _ := r.Facts.ReadFile(path); readsPlainSecrets(config) {
+		return "", ""
+	}
+	if has, err := r.Facts.HasSecrets(); err != nil {
+		reason = fmt.Sprintf("cannot tell whether there are Secrets that %s could not read with %s: %v", r.component, path, err)
+	} else if has {
+		reason = fmt.Sprintf("with %s, %s could not read the Secrets that are stored unencrypted", path, r.component)
+	}
+	return reason, "add `- identity: {}` as the last provider for secrets, and keep it until every Secret has been written again"
 }
 
 // readsPlainSecrets is false only for an EncryptionConfiguration that covers Secrets and gives them no identity provider.
@@ -66,4 +64,37 @@ func readsPlainSecrets(text []byte) bool {
 		}
 	}
 	return !covered
+}
+
+// withPresentEncryption returns the API server's saved manifest with the encryption that the present one has, and whether that differed.
+// All the present volumes come along, since the config may name a plugin's socket in any of them.
+func withPresentEncryption(h *host.Host, saved host.File) (_ host.File, differed bool, _ error) {
+	now, nowErr := manifest.Read(h, release.APIServer)
+	pod, savedErr := manifest.Parse(saved.Data)
+	if nowErr != nil || savedErr != nil || !manifest.Args(now).Has(encryptionFlag) || encryptionFile(now) == encryptionFile(pod) {
+		return saved, false, nil //nolint:nilerr // The guards report a manifest that cannot be read.
+	}
+	isEncryption := func(arg string) bool { return strings.HasPrefix(arg, "--"+encryptionFlag) }
+	container, present := manifest.Container(pod), manifest.Container(now)
+	container.Command, container.Args = slices.DeleteFunc(container.Command, isEncryption), slices.DeleteFunc(container.Args, isEncryption)
+	for _, arg := range manifest.Args(now).Strings() {
+		if isEncryption(arg) {
+			container.Command = append(container.Command, arg)
+		}
+	}
+	for _, mount := range present.VolumeMounts {
+		container.VolumeMounts = append(slices.DeleteFunc(container.VolumeMounts, func(old corev1.VolumeMount) bool { return old.MountPath == mount.MountPath }), mount)
+	}
+	for _, volume := range now.Spec.Volumes {
+		pod.Spec.Volumes = append(slices.DeleteFunc(pod.Spec.Volumes, func(old corev1.Volume) bool { return old.Name == volume.Name }), volume)
+	}
+	file, err := manifest.File(h, release.APIServer, pod)
+	return file, true, err
+}
+
+// encryptionFile is the path on the host of the API server's encryption config, or else the flag's value.
+func encryptionFile(pod *corev1.Pod) string {
+	value := manifest.Args(pod).Get(encryptionFlag)
+	onHost, _ := manifest.HostPath(pod, value)
+	return cmp.Or(onHost, value)
 }

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"testing"
 
+	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
+	"slipway/app/node"
+	"slipway/internal/fixture"
 )
 
 func TestWhichConfigsReadPlainSecrets(t *testing.T) {
@@ -32,5 +35,17 @@ func TestAnAPIServerThatRanUnreadyMayHaveStoredSecrets(t *testing.T) {
 	}
 	if change.apiServerCannotStart(blamed(fmt.Errorf("%w waiting for it", wait.ErrTimeout))) {
 		t.Error("one that never turned ready is taken to have stored nothing")
+	}
+}
+
+func TestAFirstEncryptionConfigMustReadTheSecretsThatThereAre(t *testing.T) {
+	for want, hasSecrets := range map[string]node.Fact[bool]{"": node.Known(false), "stored unencrypted": node.Known(true), "cannot tell": unknown[bool]} {
+		h := runningAs(t, nodeAt(t, "1.34.3", nil))
+		fixture.Write(t, h, api.DefaultCertificatesDir+"/keys", "resources: [{resources: [secrets], providers: [{aescbc: {}}]}]")
+		plan := planOf(t, h, changeTo(nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) {
+			c.APIServer.ExtraArgs = api.Args{{Name: encryptionFlag, Value: api.DefaultCertificatesDir + "/keys"}}
+		})), release.APIServer)
+		plan.Facts.HasSecrets = hasSecrets
+		wantObjection(t, want, plan.Objections(Data), want)
 	}
 }

@@ -1,6 +1,7 @@
 package converge
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -28,6 +29,10 @@ const (
 	Data
 	// Start means that the new pod would exit.
 	Start
+	// Quorum means that etcd would stop serving. It is judged during the node's turn, when no other node restarts.
+	Quorum
+	// Notice only earns a warning, before the question.
+	Notice
 )
 
 const (
@@ -37,29 +42,34 @@ const (
 	KeepSettingAdvice = "keep the present setting with --patches, or put it into the ConfigMap kube-system/kubeadm-config"
 )
 
-// guard is a pure check of one component's replacement. It returns its reason and, if it has a special one, the fix.
+// guard is a pure check of the facts and the plan, for one component. It returns its reason and, if it has a special one, the fix.
 type guard struct {
 	component release.Component
 	risk      Risk
-	check     func(Replacement) (reason, fix string)
+	check     func(*replacement) (reason, fix string)
 }
 
-// guards is passed by every change to the manifests of a running node, forward or back.
+// guards is passed by every change to a running node, forward or back.
 var guards = []guard{
 	{release.Etcd, Data, readable},
 	{release.Etcd, Data, comparing(etcdKeepsItsFiles)},
 	{release.Etcd, Start, comparing(etcdTakesOneStepUp)},
 	{release.Etcd, Start, etcdTakesItsFlags},
+	{release.Etcd, Start, etcdHasRoom},
+	{release.Etcd, Quorum, keepsQuorum},
 	{release.Etcd, Address, keepsFlag("name")},
 	{release.Etcd, Address, keepsFlag("initial-advertise-peer-urls")},
 	{release.APIServer, Data, readable},
 	{release.APIServer, Data, comparing(keepsEncryption)},
+	{release.APIServer, Data, comparing(keepsSecretsReadable)},
 	{release.APIServer, Data, comparing(keepsEtcdPrefix)},
 	{release.APIServer, Data, comparing(keepsOwnEtcd)},
 	{release.APIServer, Address, keepsFlag("advertise-address")},
 	{release.APIServer, Address, keepsFlag("secure-port")},
 	{release.APIServer, Address, keepsFlag("service-cluster-ip-range")},
 	{release.ControllerManager, Address, keepsFlag("cluster-cidr")},
+	{release.Kubelet, Notice, kubeletKeepsItsMinor},
+	{release.Kubelet, Notice, otherPodsSeeTheFiles},
 }
 
 // Objection is a guard's reason against a change. Fix may be empty.
@@ -73,76 +83,67 @@ func (o Objection) String() string {
 }
 
 // Objections asks the guards against those risks.
-func Objections(list []Replacement, risks ...Risk) (found []Objection) {
-	for _, r := range list {
-		for _, g := range guards {
-			if g.component != r.Component || !slices.Contains(risks, g.risk) {
-				continue
-			}
-			if reason, fix := g.check(r); reason != "" {
-				found = append(found, Objection{reason, fix})
-			}
+func (p *Plan) Objections(risks ...Risk) (found []Objection) {
+	for _, g := range guards {
+		if !slices.Contains(risks, g.risk) {
+			continue
+		}
+		if reason, fix := g.check(p.pods[g.component]); reason != "" {
+			found = append(found, Objection{reason, fix})
 		}
 	}
 	return found
 }
 
 // Refuse returns the Objections as an error, or nil if there are none.
-func Refuse(list []Replacement, risks ...Risk) error {
+func (p *Plan) Refuse(risks ...Risk) error {
 	var refusals []error
-	for _, objection := range Objections(list, risks...) {
+	for _, objection := range p.Objections(risks...) {
 		refusals = append(refusals, report.WithFix(errors.New(objection.Reason), "%s", cmp.Or(objection.Fix, KeepSettingAdvice)))
 	}
 	return errors.Join(refusals...)
 }
 
 // readable refuses in the place of the guards that need the present pod.
-func readable(r Replacement) (reason, fix string) {
-	if r.Unreadable == nil {
+func readable(r *replacement) (reason, fix string) {
+	if r.unreadable == nil || r.next == nil {
 		return "", ""
 	}
-	return fmt.Sprintf("cannot tell whether %s's new manifest would keep the cluster's data: %v", r.Component, r.Unreadable),
+	return fmt.Sprintf("cannot tell whether %s's new manifest would keep the cluster's data: %v", r.component, r.unreadable),
 		"repair the present one; " + checkpoint.Root + " may have an earlier copy"
 }
 
-// comparing passes a component that has no pod yet, or whose pod has never served.
-func comparing(check func(Replacement) (reason, fix string)) func(Replacement) (reason, fix string) {
-	return func(r Replacement) (reason, fix string) {
-		if r.Now == nil || r.neverServed {
+// comparing passes a component that has no pod yet, whose manifest stays, or whose pod has never served.
+func comparing(check func(*replacement) (reason, fix string)) func(*replacement) (reason, fix string) {
+	return func(r *replacement) (reason, fix string) {
+		if r.now == nil || r.next == nil || r.neverServed {
 			return "", ""
 		}
 		return check(r)
 	}
 }
 
-func keepsFlag(flag string) func(Replacement) (reason, fix string) {
-	return comparing(func(r Replacement) (reason, _ string) {
-		if now, next := manifest.Args(r.Now), manifest.Args(r.Next); now.Has(flag) && now.Get(flag) != next.Get(flag) {
-			reason = fmt.Sprintf("%s's --%s would change from %q to %q, and the cluster's nodes and data depend on it", r.Component, flag, now.Get(flag), next.Get(flag))
+func keepsFlag(flag string) func(*replacement) (reason, fix string) {
+	return comparing(func(r *replacement) (reason, _ string) {
+		if now, next := manifest.Args(r.now), manifest.Args(r.next); now.Has(flag) && now.Get(flag) != next.Get(flag) {
+			reason = fmt.Sprintf("%s's --%s would change from %q to %q, and the cluster's nodes and data depend on it", r.component, flag, now.Get(flag), next.Get(flag))
 		}
 		return reason, ""
 	})
 }
 
-func keepsEncryption(r Replacement) (reason, _ string) {
-	if manifest.Args(r.Now).Has(encryptionFlag) && !manifest.Args(r.Next).Has(encryptionFlag) {
-		reason = fmt.Sprintf("%s would lose --%s, and could no longer read the Secrets that are stored encrypted", r.Component, encryptionFlag)
-	}
-	return reason, ""
-}
-
-func keepsEtcdPrefix(r Replacement) (reason, _ string) {
+func keepsEtcdPrefix(r *replacement) (reason, _ string) {
 	prefix := func(pod *corev1.Pod) string { return cmp.Or(manifest.Args(pod).Get("etcd-prefix"), defaultEtcdPrefix) }
-	if from, to := prefix(r.Now), prefix(r.Next); from != to {
-		reason = fmt.Sprintf("%s's --etcd-prefix would change from %s to %s, where it would find no data", r.Component, from, to)
+	if from, to := prefix(r.now), prefix(r.next); from != to {
+		reason = fmt.Sprintf("%s's --etcd-prefix would change from %s to %s, where it would find no data", r.component, from, to)
 	}
 	return reason, ""
 }
 
-func keepsOwnEtcd(r Replacement) (reason, _ string) {
-	if now, next := manifest.Args(r.Now), manifest.Args(r.Next); r.stacked && namesThisNode(now) && !namesThisNode(next) {
+func keepsOwnEtcd(r *replacement) (reason, _ string) {
+	if now, next := manifest.Args(r.now), manifest.Args(r.next); r.stacked && namesThisNode(now) && !namesThisNode(next) {
 		reason = fmt.Sprintf("%s's --etcd-servers would change from %s to %s, away from this node's member and its data",
-			r.Component, now.Get("etcd-servers"), next.Get("etcd-servers"))
+			r.component, now.Get("etcd-servers"), next.Get("etcd-servers"))
 	}
 	return reason, ""
 }
@@ -153,4 +154,37 @@ func namesThisNode(args api.Args) bool {
 		parsed, err := url.Parse(server)
 		return err == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1", args.Get("advertise-address")}, parsed.Hostname())
 	})
+}
+
+// kubeletKeepsItsMinor has nothing to say if either version is unknown.
+func kubeletKeepsItsMinor(r *replacement) (reason, fix string) {
+	if !r.stops {
+		return "", ""
+	}
+	running, runningErr := r.Facts.RunningKubelet()
+	installed, installedErr := r.Facts.InstalledKubelet()
+	if runningErr != nil || installedErr != nil || running.Version.Minor() == installed.Version.Minor() {
+		return "", ""
+	}
+	return fmt.Sprintf("this restarts the kubelet, which takes it from %s to the installed %s", running, installed),
+		"a kubelet should not change its minor under running pods, so drain the node first"
+}
+
+// otherPodsSeeTheFiles finds other software's static pods that mount a single file. The mount keeps the content that is replaced.
+func otherPodsSeeTheFiles(r *replacement) (reason, fix string) {
+	var stale []string
+	for _, path := range r.Facts.Manifests {
+		data, _ := r.Facts.ReadFile(path)
+		pod, err := manifest.Parse(data)
+		if err != nil || slices.ContainsFunc(manifest.All, func(each release.Component) bool { return manifest.Path(each) == path }) {
+			continue
+		}
+		for _, file := range r.Files {
+			isMounted := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil && v.HostPath.Path == file.Path })
+			if now, _ := r.Facts.ReadFile(file.Path); isMounted && !bytes.Equal(now, file.Data) {
+				stale = append(stale, fmt.Sprintf("the static pod %s keeps the old %s", pod.Name, file.Path))
+			}
+		}
+	}
+	return strings.Join(stale, ", and "), "a file that is mounted singly is only read anew at a restart, so afterwards stop the pod's container with crictl"
 }

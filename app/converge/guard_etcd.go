@@ -1,6 +1,7 @@
 package converge
 
 import (
+	"cmp"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,20 +11,20 @@ import (
 	"slipway/app/machine/manifest"
 )
 
-func etcdKeepsItsFiles(r Replacement) (reason, _ string) {
-	if from, to := manifest.EtcdDataDir(r.Now), manifest.EtcdDataDir(r.Next); from != to {
+func etcdKeepsItsFiles(r *replacement) (reason, _ string) {
+	if from, to := manifest.EtcdDataDir(r.now), manifest.EtcdDataDir(r.next); from != to {
 		return fmt.Sprintf("etcd's data directory would change from %s to %s, where it would find no data", from, to), ""
 	}
-	if from, to := etcd.StoreOf(r.Now).LogDir(), etcd.StoreOf(r.Next).LogDir(); from != to {
+	if from, to := etcd.StoreOf(r.now).LogDir(), etcd.StoreOf(r.next).LogDir(); from != to {
 		return fmt.Sprintf("etcd's --wal-dir would change from %s to %s, where it would find no log", from, to), ""
 	}
 	return "", ""
 }
 
 // etcdTakesOneStepUp passes a custom tag, which says nothing about its version.
-func etcdTakesOneStepUp(r Replacement) (reason, fix string) {
-	from, fromErr := release.ParseEtcd(manifest.Tag(r.Now))
-	to, toErr := release.ParseEtcd(manifest.Tag(r.Next))
+func etcdTakesOneStepUp(r *replacement) (reason, fix string) {
+	from, fromErr := release.ParseEtcd(manifest.Tag(r.now))
+	to, toErr := release.ParseEtcd(manifest.Tag(r.next))
 	switch {
 	case fromErr != nil || toErr != nil:
 	case to.LessThan(from.Version):
@@ -35,13 +36,16 @@ func etcdTakesOneStepUp(r Replacement) (reason, fix string) {
 }
 
 // etcdTakesItsFlags also finds the flags that patches add.
-func etcdTakesItsFlags(r Replacement) (reason, fix string) {
-	version, err := release.ParseEtcd(manifest.Tag(r.Next))
+func etcdTakesItsFlags(r *replacement) (reason, fix string) {
+	if r.next == nil {
+		return "", ""
+	}
+	version, err := release.ParseEtcd(manifest.Tag(r.next))
 	if err != nil {
 		return "", ""
 	}
 	const places = "etcd.local.extraArgs or the patch that sets it"
-	args := manifest.Args(r.Next)
+	args := manifest.Args(r.next)
 	for _, arg := range args {
 		if version.Refuses(arg.Name) {
 			return fmt.Sprintf("etcd %s has no --%s, and would exit", version, arg.Name), "remove the flag from " + places
@@ -50,6 +54,49 @@ func etcdTakesItsFlags(r Replacement) (reason, fix string) {
 			return fmt.Sprintf("etcd %s would exit, since --%s is also set by --%s", version, arg.Name, successor),
 				fmt.Sprintf("make the setting with --%s instead, in %s", successor, places)
 		}
+	}
+	return "", ""
+}
+
+// etcdHasRoom lets an etcd pass that does not answer, since the change may be its repair.
+func etcdHasRoom(r *replacement) (reason, fix string) {
+	if r.now == nil || r.next == nil && !r.StoresConfig {
+		return "", ""
+	}
+	members, _ := r.Facts.Members()
+	own, found := members.Own()
+	quota := etcd.LocalOf(cmp.Or(r.next, r.now)).Quota
+	fix = "set a larger quota-backend-bytes in etcd.local.extraArgs with `slipway reconfigure --config FILE`, or compact and defragment each member with etcdctl"
+	switch {
+	case !found || fitsQuota(own, quota):
+	case members.Full() && r.StoresConfig:
+		reason = fmt.Sprintf("etcd is full, with %d of %d MiB here, so the cluster's config could not be stored", own.DBSize>>20, quota>>20)
+	case !members.Full() && quota < etcd.LocalOf(r.now).Quota:
+		reason = fmt.Sprintf("etcd's quota would fall to %d MiB, and its database of %d MiB would then take no writes", quota>>20, own.DBSize>>20)
+	}
+	return reason, fix
+}
+
+// fitsQuota leaves room for the largest write that etcd takes.
+func fitsQuota(member etcd.Member, quota int64) bool { return member.DBSize+2<<20 < quota }
+
+// keepsQuorum passes a cluster of one or two, which pauses for any restart.
+func keepsQuorum(r *replacement) (reason, fix string) {
+	if !r.stops {
+		return "", ""
+	}
+	members, err := r.Facts.Members()
+	own, isMember := members.Own()
+	switch others := members.Without(own.ID).Voters(); {
+	case err != nil:
+		return fmt.Sprintf("cannot tell whether etcd keeps its quorum while this member restarts: %v", err), "see `slipway etcd member list`"
+	case len(members.Voters()) < 3:
+	case !isMember:
+		return fmt.Sprintf("cannot tell which of etcd's members (%s) runs here, and so whether its restart is safe", members.Labels()),
+			"compare `slipway etcd member list` with the peer URL in this node's manifest"
+	case len(others.Healthy()) < members.Quorum():
+		return fmt.Sprintf("restarting etcd here would cost its quorum: %v", members.Unhealthy()),
+			"bring the member back, or take one that is gone for good out with `slipway etcd member remove NAME`; then run this command again"
 	}
 	return "", ""
 }

@@ -1,17 +1,21 @@
 package converge
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
-	"slipway/app/base/report"
-	"slipway/app/internal/fixture"
+	"slipway/app/client/etcd"
+	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/patch"
+	"slipway/app/node"
 	"slipway/app/saved/checkpoint"
+	"slipway/internal/fixture"
 )
 
 func nodeAt(t *testing.T, version string, edit func(*api.ClusterConfiguration)) *api.Node {
@@ -28,6 +32,40 @@ func nodeAt(t *testing.T, version string, edit func(*api.ClusterConfiguration)) 
 		edit(cfg.Cluster)
 	}
 	return cfg.Node(parsed)
+}
+
+func changeTo(self *api.Node) Change { return Change{Description: node.Description{Node: self}} }
+
+// runningAs returns a machine with the manifests of that node, and with data in its etcd.
+func runningAs(t *testing.T, self *api.Node) *host.Host {
+	t.Helper()
+	h, _ := fixture.Host(t)
+	fixture.Must(t, h.MakeDir(t.Context(), api.DefaultEtcdDataDir+"/member", 0o700))
+	for _, component := range manifest.All {
+		fixture.WritePod(t, h, manifest.Render(self, component, manifest.Facts{}))
+	}
+	return h
+}
+
+// planOf renders those components. The node's etcd does not answer.
+func planOf(t *testing.T, h *host.Host, c Change, components ...release.Component) *Plan {
+	t.Helper()
+	files, err := Render(t.Context(), h, c.Description, components...)
+	fixture.Must(t, err)
+	plan, err := c.Plan(t.Context(), h, files)
+	fixture.Must(t, err)
+	plan.Facts.Members = unknown[etcd.Members]
+	return plan
+}
+
+func unknown[T any]() (value T, err error) { return value, errors.New("no answer") }
+
+// wantObjection checks that there is one, which says want, or none if want is empty.
+func wantObjection(t *testing.T, name string, found []Objection, want string) {
+	t.Helper()
+	if len(found) != min(len(want), 1) || !strings.Contains(fmt.Sprint(found), want) {
+		t.Errorf("%s: got %q, want %q", name, found, want)
+	}
 }
 
 func TestGuards(t *testing.T) {
@@ -59,25 +97,11 @@ func TestGuards(t *testing.T) {
 		"the log stays where it is":  {nodeAt(t, "1.34.3", separateLog), nodeAt(t, "1.34.3", nil), "find no log"},
 		"the data stays where it is": {nodeAt(t, "1.34.3", nil), nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd.Local.DataDir = "/srv" }), "find no data"},
 	} {
-		h := host.New(t.TempDir(), report.Discard())
-		err := h.MakeDir(t.Context(), api.DefaultEtcdDataDir+"/member", 0o700)
-		for _, component := range manifest.All {
-			if err == nil {
-				err = manifest.Write(t.Context(), h, component, manifest.Render(test.now, component, manifest.Facts{}))
-			}
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-		var got string
-		list, err := Replacements(t.Context(), h, test.next, &patch.Set{}, manifest.All)
-		if err != nil {
-			got = err.Error()
-		} else {
-			got = manifest.Tag(list[0].Next)
-			for _, objection := range Objections(list, Address, Data, Start) {
-				got += " " + objection.Reason
-			}
+		plan := planOf(t, runningAs(t, test.now), changeTo(test.next), manifest.All...)
+		now, next := plan.Pods(release.Etcd)
+		got := manifest.Tag(cmp.Or(next, now))
+		for _, objection := range plan.Objections(Address, Data, Start) {
+			got += " " + objection.Reason
 		}
 		if !strings.HasSuffix(got, test.want) {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
@@ -89,9 +113,7 @@ func TestAManifestThatCannotBeReadIsNotReplaced(t *testing.T) {
 	for component, refused := range map[release.Component]bool{release.Etcd: true, release.APIServer: true, release.Scheduler: false} {
 		h, _ := fixture.Host(t)
 		fixture.Write(t, h, manifest.Path(component), "spec: [")
-		list, err := Replacements(t.Context(), h, nodeAt(t, "1.34.3", nil), &patch.Set{}, manifest.All)
-		fixture.Must(t, err)
-		if err := Refuse(list, Data); (err != nil) != refused {
+		if err := planOf(t, h, changeTo(nodeAt(t, "1.34.3", nil)), manifest.All...).Refuse(Data); (err != nil) != refused {
 			t.Errorf("%s: got %v", component, err)
 		}
 	}
@@ -104,6 +126,42 @@ func TestApplyAsksTheGuards(t *testing.T) {
 	fixture.Must(t, err)
 	encryptWith(t, h, c.Node, "/srv/first")
 	c.Saved = nil
-	swap := c.Rollout(nil, []host.File{{Path: manifest.Path(release.APIServer), Data: plain}})
-	fixture.ExpectError(t, c.Apply(t.Context(), h, swap), "stored encrypted")
+	plan, err := c.Plan(t.Context(), h, []host.File{{Path: manifest.Path(release.APIServer), Data: plain}})
+	fixture.Must(t, err)
+	fixture.ExpectError(t, c.Apply(t.Context(), h, plan), "stored encrypted")
+}
+
+func TestAKubeletThatWouldChangeItsMinorEarnsANotice(t *testing.T) {
+	version := func(text string) node.Fact[release.Release] {
+		return func() (release.Release, error) { return release.Parse(text) }
+	}
+	for name, test := range map[string]struct {
+		running, installed, want string
+		stops                    bool
+	}{
+		"a newer minor":   {"1.33.4", "1.34.3", "drain the node", true},
+		"a newer patch":   {"1.34.1", "1.34.3", "", true},
+		"no restart":      {"1.33.4", "1.34.3", "", false},
+		"it does not say": {"", "1.34.3", "", true},
+	} {
+		self := nodeAt(t, "1.34.3", nil)
+		plan := planOf(t, runningAs(t, self), changeTo(self))
+		plan.Facts.RunningKubelet, plan.Facts.InstalledKubelet, plan.pods[release.Kubelet].stops = version(test.running), version(test.installed), test.stops
+		wantObjection(t, name, plan.Objections(Notice), test.want)
+	}
+}
+
+func TestAPodThatMountsAReplacedFileIsNamed(t *testing.T) {
+	for mounted, want := range map[string]string{kubeconfig.AdminPath: "kube-vip keeps the old " + kubeconfig.AdminPath, kubeconfig.Dir: ""} {
+		c := changeTo(nodeAt(t, "1.34.3", nil))
+		h := runningAs(t, c.Node)
+		fixture.Write(t, h, manifest.Dir+"/vip.yaml", "{metadata: {name: kube-vip}, spec: {containers: [{}], volumes: [{hostPath: {path: "+mounted+"}}]}}")
+		// The scheduler mounts its kubeconfig singly too, but is restarted.
+		plan, err := c.Plan(t.Context(), h, []host.File{{Path: kubeconfig.AdminPath, Data: []byte("new")}, {Path: kubeconfig.Path(kubeconfig.Scheduler), Data: []byte("new")}})
+		fixture.Must(t, err)
+		found := plan.Objections(Notice)
+		if wantObjection(t, mounted, found, want); strings.Contains(fmt.Sprint(found), "scheduler") {
+			t.Errorf("got %q", found)
+		}
+	}
 }

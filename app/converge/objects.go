@@ -1,14 +1,15 @@
 package converge
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	appsv1 "k8s.io/api/apps/v1"
 
 	"slipway/api"
 	"slipway/api/release"
@@ -17,9 +18,7 @@ import (
 	"slipway/app/client/cluster"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/patch"
-	"slipway/app/objects/addon"
-	"slipway/app/render"
+	"slipway/app/node"
 )
 
 // ObjectStep changes objects in the API. Several workflows share these.
@@ -28,6 +27,35 @@ type ObjectStep func(context.Context, *host.Host, *cluster.Client, *api.Node) er
 // StoreClusterConfig writes the ClusterConfiguration to its ConfigMap.
 func StoreClusterConfig(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
 	return client.StoreConfig(ctx, h, &node.Cluster)
+}
+
+// WithRoom runs a step that writes to the API. If etcd is full but this node's member has room, as after a larger quota,
+// it clears the alarm, and writes through the API server beside that member: the others raise the alarm again.
+func (c *Change) WithRoom(ctx context.Context, h *host.Host, step ObjectStep) error {
+	if c.Node.EtcdDataDir() == "" {
+		return step(ctx, h, c.Client, c.Node)
+	}
+	client, members, err := node.ExamineEtcd(ctx, h, c.Node, node.ShortTimeout)
+	if err == nil {
+		defer client.Close()
+	}
+	if own, found := members.Own(); !found || !members.Full() || !fitsQuota(own, client.Local.Quota) {
+		return step(ctx, h, c.Client, c.Node)
+	}
+	local, err := c.Client.At(c.Node.LocalEndpoint().URL())
+	if err != nil {
+		return err
+	}
+	if len(members) > 1 {
+		h.Log.Warnf("etcd may stop taking writes again until every member has room; `slipway reconfigure` on the last one ends that")
+	}
+	return wait.For(ctx, h.Log, "etcd to take writes", c.Node.Timeouts.KubernetesAPICall.Duration, func(ctx context.Context) error {
+		err := cmp.Or(client.ClearFullAlarm(ctx, h), step(ctx, h, local.Within(time.Second), c.Node))
+		if errors.Is(err, wait.ErrTimeout) {
+			return err
+		}
+		return wait.Fatal(err)
+	})
 }
 
 // StoreKubeletConfig writes the kubelets' shared config, and records this node's CRI socket.
@@ -57,22 +85,6 @@ func MarkControlPlane(ctx context.Context, h *host.Host, client *cluster.Client,
 	})
 }
 
-// InstallDNS installs or updates CoreDNS, unless the config disables it.
-func InstallDNS(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node, patches *patch.Set) error {
-	if node.Cluster.DNS.Disabled {
-		return nil
-	}
-	live, err := addon.FindDNS(ctx, h, client)
-	if err != nil {
-		return err
-	}
-	objects, err := addon.DNSObjects(h, node, patches, live)
-	if err != nil {
-		return err
-	}
-	return client.Ensure(ctx, h, objects...)
-}
-
 // ExplainCloudProvider says what a Node with an external provider is waiting for, if it still is.
 func ExplainCloudProvider(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
 	if node.Registration.KubeletExtraArgs.Get("cloud-provider") != "external" {
@@ -84,20 +96,6 @@ func ExplainCloudProvider(ctx context.Context, h *host.Host, client *cluster.Cli
 			live.Name, cluster.UninitializedTaint)
 	}
 	return err
-}
-
-// UpgradeProxy keeps kube-proxy's config, and never installs one that somebody has removed.
-func UpgradeProxy(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node, patches *patch.Set) error {
-	for _, part := range []cluster.Object{&corev1.ConfigMap{ObjectMeta: cluster.System(cluster.ProxyName)}, &appsv1.DaemonSet{ObjectMeta: cluster.System(cluster.ProxyName)}} {
-		if found, err := client.Get(ctx, h, part); err != nil || !found || node.Cluster.Proxy.Disabled {
-			return err
-		}
-	}
-	objects, err := addon.ProxyObjects(h, node, patches, render.ProxyEnv(h))
-	if err != nil {
-		return err
-	}
-	return client.Ensure(ctx, h, objects...)
 }
 
 // AwaitMirrorPods lets the next node, and any script, see from the API that this one is done.

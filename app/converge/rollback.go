@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
 	"slipway/app/converge/rollout"
+	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
 	"slipway/app/saved/checkpoint"
 )
 
@@ -20,8 +23,7 @@ type kept struct{ etcd, encryption bool }
 
 // rollbackPlan is what takes a node back to its checkpoint.
 type rollbackPlan struct {
-	swap rollout.Rollout
-	pods []Replacement
+	*Plan
 	// kept is what the plan leaves as it is, although the checkpoint differs.
 	kept kept
 }
@@ -54,7 +56,10 @@ func (c *Change) RollBack(ctx context.Context, h *host.Host) error {
 // RollBackObjections lists why RollBack would refuse.
 func (c *Change) RollBackObjections(ctx context.Context, h *host.Host) ([]Objection, error) {
 	plan, err := c.planRollback(ctx, h, kept{etcd: true, encryption: true})
-	return Objections(plan.pods, Data, Start), err
+	if err != nil {
+		return nil, err
+	}
+	return plan.Objections(Data, Start), nil
 }
 
 func (c *Change) rollBack(ctx context.Context, h *host.Host, keep kept) (kept, error) {
@@ -65,7 +70,7 @@ func (c *Change) rollBack(ctx context.Context, h *host.Host, keep kept) (kept, e
 	if err := c.Saved.Mark(ctx, h, checkpoint.RollingBack); err != nil {
 		return keep, err
 	}
-	switch err = c.roll(ctx, h, plan.swap, plan.pods); {
+	switch err = c.roll(ctx, h, plan.Plan); {
 	case err == nil:
 		return plan.kept, c.finishRollback(ctx, h, plan.kept)
 	case ctx.Err() != nil:
@@ -109,7 +114,7 @@ func (c *Change) apiServerCannotStart(failure error) bool {
 }
 
 func (c *Change) planRollback(ctx context.Context, h *host.Host, keep kept) (plan rollbackPlan, err error) {
-	forKubelet, saved, err := c.savedFiles(ctx, h)
+	saved, err := c.savedFiles(h)
 	if err != nil {
 		return plan, err
 	}
@@ -126,12 +131,53 @@ func (c *Change) planRollback(ctx context.Context, h *host.Host, keep kept) (pla
 		}
 		files = append(files, file)
 	}
-	plan.swap = c.Rollout(forKubelet, files)
-	plan.pods, err = replacementsIn(h, c.Node, files)
-	for i, r := range plan.pods {
-		// A newer etcd that may have served has been left out above.
-		unusedEtcd := r.Component == release.Etcd && r.Now != nil && newerEtcd(r.Now, r.Next)
-		plan.pods[i].neverServed = unusedEtcd || r.Component == release.APIServer && !keep.encryption
+	if plan.Plan, err = c.Plan(ctx, h, files); err != nil {
+		return plan, err
 	}
+	// A newer etcd that may have served has been left out above.
+	r := plan.pods[release.Etcd]
+	r.neverServed = r.now != nil && r.next != nil && newerEtcd(r.now, r.next)
+	plan.pods[release.APIServer].neverServed = !keep.encryption
 	return plan, err
+}
+
+// savedFiles returns what goes back, in an order in which no component is ever newer than its API server.
+func (c *Change) savedFiles(h *host.Host) (files []host.File, err error) {
+	for _, entry := range slices.Backward(c.Saved.Files) {
+		isKubelet, isManifest := slices.Contains(kubeletFiles, entry.Path), strings.HasPrefix(entry.Path, manifest.Dir)
+		// A certificate that was only renewed serves both versions, and the saved one is closer to its end.
+		isReissued := c.Saved.Command == checkpoint.Reconfigure && strings.HasSuffix(entry.Path, ".crt")
+		if entry.Absent || !isKubelet && !isManifest && !isReissued {
+			continue
+		}
+		file, err := c.Saved.Saved(h, entry)
+		if err != nil {
+			return nil, err
+		}
+		if file.Opaque = isReissued || file.Path == kubelet.RecordFile; !isReissued || fitsItsKey(h, file) {
+			files = append(files, file)
+		}
+	}
+	return files, nil
+}
+
+// fitsItsKey is false for a saved certificate whose key a renewal has replaced since.
+func fitsItsKey(h *host.Host, cert host.File) bool {
+	chain, certErr := pki.ParseCerts(cert.Data)
+	key, keyErr := pki.ReadKey(h, strings.TrimSuffix(cert.Path, ".crt")+".key")
+	return certErr == nil && keyErr == nil && pki.KeyFits(key, chain[0])
+}
+
+// isUpgradedEtcd reports whether saved is etcd's manifest, and a newer etcd may have taken that one's place.
+func (c *Change) isUpgradedEtcd(ctx context.Context, h *host.Host, saved host.File) bool {
+	if saved.Path != manifest.Path(release.Etcd) {
+		return false
+	}
+	before, beforeErr := manifest.Parse(saved.Data)
+	now, nowErr := manifest.Read(h, release.Etcd)
+	if beforeErr != nil || nowErr != nil || !newerEtcd(now, before) {
+		return false
+	}
+	running, err := rollout.Running(ctx, h, c.Node, release.Etcd)
+	return c.Saved.EtcdStarted || err != nil || running == nil || running.Created.After(c.Saved.Created)
 }

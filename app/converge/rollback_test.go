@@ -12,12 +12,12 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
-	"slipway/app/internal/fixture"
 	"slipway/app/machine/credential"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 	"slipway/app/saved/checkpoint"
+	"slipway/internal/fixture"
 )
 
 // savedNode is a control plane on disk with a checkpoint, on a machine whose kubelet is 1.35.
@@ -26,13 +26,13 @@ func savedNode(t *testing.T, command string) (*host.Host, Change) {
 	programs := t.TempDir()
 	t.Setenv("PATH", programs)
 	h, ctx := host.New(t.TempDir(), report.Discard()), t.Context()
-	c := Change{Node: nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.EncryptionAlgorithm = api.ECDSAP256 })}
+	c := changeTo(nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.EncryptionAlgorithm = api.ECDSAP256 }))
 	flags, err := kubelet.EncodeFlags(api.Args{{Name: kubelet.PauseFlag, Value: "pause"}, {Name: "v", Value: "2"}})
 	err = errors.Join(err, h.WriteFile(ctx, flags), os.WriteFile(filepath.Join(programs, "kubelet"), []byte("#!/bin/sh\necho Kubernetes v1.35.0\n"), 0o755))
 	for _, spec := range pki.Specs {
 		err = errors.Join(err, pki.Ensure(ctx, h, c.Node, spec, pki.Keep))
 	}
-	err = errors.Join(err, manifest.Write(ctx, h, release.APIServer, manifest.Render(c.Node, release.APIServer, manifest.Facts{})))
+	fixture.WritePod(t, h, manifest.Render(c.Node, release.APIServer, manifest.Facts{}))
 	if err := errors.Join(err, c.Save(ctx, h, checkpoint.Checkpoint{Command: command}, false)); err != nil {
 		t.Fatal(err)
 	}
@@ -43,12 +43,13 @@ func TestWhatGoesBackFitsWhatHasChangedSince(t *testing.T) {
 	h, c := savedNode(t, checkpoint.Reconfigure)
 	_, renewed, err := credential.Selection{Cluster: &c.Node.Cluster, Only: "apiserver"}.Renewed(h)
 	fixture.Must(t, errors.Join(err, h.WriteFiles(t.Context(), renewed)))
-	forKubelet, others, err := c.savedFiles(t.Context(), h)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if len(forKubelet) != 1 || string(forKubelet[0].Data) != `KUBELET_KUBEADM_ARGS="--v=2"`+"\n" {
-		t.Errorf("the kubelet would get %+v", forKubelet)
+	plan, err := c.planRollback(t.Context(), h, kept{})
+	fixture.Must(t, err)
+	after, others := h.Trial(), plan.Files
+	plan.RestartsKubelet = true
+	fixture.Must(t, c.settleKubelet(t.Context(), after, plan.Plan))
+	if flags := fixture.Read(t, after, kubelet.FlagsFile); flags != `KUBELET_KUBEADM_ARGS="--v=2"`+"\n" {
+		t.Errorf("the kubelet would get %s", flags)
 	}
 	restores := func(name string) bool {
 		return slices.ContainsFunc(others, func(file host.File) bool { return filepath.Base(file.Path) == name })
@@ -60,25 +61,23 @@ func TestWhatGoesBackFitsWhatHasChangedSince(t *testing.T) {
 
 func TestARollbackSparesAnEtcdThatWasExternal(t *testing.T) {
 	h, c := savedNode(t, checkpoint.UpgradeApply)
-	if c.Rollout(nil, nil).SpareEtcd {
+	if c.sparesEtcd(planOf(t, h, c)) {
 		t.Error("a local etcd is spared")
 	}
-	external := Change{Node: nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd = api.Etcd{External: &api.ExternalEtcd{}} })}
+	external := changeTo(nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd = api.Etcd{External: &api.ExternalEtcd{}} }))
 	if err := external.Save(t.Context(), h, checkpoint.Checkpoint{Command: checkpoint.UpgradeNode}, false); err != nil {
 		t.Fatal(err)
 	}
 	// The node's files alone make any etcd there look local.
-	if c.Saved = external.Saved; !c.Rollout(nil, nil).SpareEtcd {
+	if c.Saved = external.Saved; !c.sparesEtcd(planOf(t, h, c)) {
 		t.Error("an external etcd is not spared")
 	}
 }
 
 func TestAnExternalEtcdGetsNoSnapshotEvenWithAManifestHere(t *testing.T) {
 	h := host.New(t.TempDir(), report.Discard())
-	if err := manifest.Write(t.Context(), h, release.Etcd, manifest.Render(nodeAt(t, "1.34.3", nil), release.Etcd, manifest.Facts{})); err != nil {
-		t.Fatal(err)
-	}
-	c := Change{Node: nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd = api.Etcd{External: &api.ExternalEtcd{}} })}
+	fixture.WritePod(t, h, manifest.Render(nodeAt(t, "1.34.3", nil), release.Etcd, manifest.Facts{}))
+	c := changeTo(nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) { c.Etcd = api.Etcd{External: &api.ExternalEtcd{}} }))
 	if err := c.Save(t.Context(), h, checkpoint.Checkpoint{Command: checkpoint.UpgradeApply}, true); err != nil || c.Saved.HasSnapshot {
 		t.Errorf("got %+v, %v", c.Saved, err)
 	}
@@ -90,7 +89,7 @@ func encryptWith(t *testing.T, h *host.Host, node *api.Node, dir string) {
 	changed := *node
 	changed.Cluster.APIServer.ExtraArgs = api.Args{{Name: encryptionFlag, Value: "/keys/config"}, {Name: encryptionFlag + "-automatic-reload", Value: "true"}, {Name: "v", Value: filepath.Base(dir)}}
 	changed.Cluster.APIServer.ExtraVolumes = []api.HostPathMount{{Name: "keys", HostPath: dir, MountPath: "/keys"}}
-	fixture.Must(t, manifest.Write(t.Context(), h, release.APIServer, manifest.Render(&changed, release.APIServer, manifest.Facts{})))
+	fixture.WritePod(t, h, manifest.Render(&changed, release.APIServer, manifest.Facts{}))
 }
 
 func TestRollbackKeepsThePresentEncryptionAndNoOtherFlag(t *testing.T) {
@@ -112,7 +111,7 @@ func TestRollbackKeepsThePresentEncryptionAndNoOtherFlag(t *testing.T) {
 		}
 		encryptWith(t, h, c.Node, test.now)
 		plan, err := c.planRollback(t.Context(), h, kept{encryption: test.keep})
-		fixture.Must(t, errors.Join(err, Refuse(plan.pods, Data, Start), h.WriteFiles(t.Context(), plan.swap.Files)))
+		fixture.Must(t, errors.Join(err, plan.Refuse(Data, Start), h.WriteFiles(t.Context(), plan.Files)))
 		pod, err := manifest.Read(h, release.APIServer)
 		fixture.Must(t, err)
 		args := manifest.Args(pod)
@@ -127,7 +126,7 @@ func TestOnlyTheRunThatSavedKnowsThatTheAPIServerNeverServed(t *testing.T) {
 	failureOf := func(component release.Component) error {
 		return fmt.Errorf("phase: %w", &report.Failure{Err: errors.New("exited"), Component: string(component)})
 	}
-	later := Change{Node: c.Node, Saved: c.Saved}
+	later := Change{Description: c.Description, Saved: c.Saved}
 	if !c.apiServerCannotStart(failureOf(release.APIServer)) || c.apiServerCannotStart(failureOf(release.Scheduler)) || later.apiServerCannotStart(failureOf(release.APIServer)) {
 		t.Error("only a failure of the API server, in the run that took the checkpoint, may take its encryption config back")
 	}

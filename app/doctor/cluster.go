@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"strconv"
 	"strings"
 	"time"
 
@@ -18,8 +17,7 @@ import (
 )
 
 const (
-	defaultEtcdQuota = 2 << 30
-	etcdAnswerTime   = 2 * time.Second
+	etcdAnswerTime = 2 * time.Second
 	// settleTime is how long a new Node may take to become Ready.
 	settleTime = time.Minute
 )
@@ -29,8 +27,7 @@ func (e *exam) checkEtcd(ctx context.Context) []output.Finding {
 	if pod == nil {
 		return nil
 	}
-	local := etcd.LocalOf(pod)
-	client, err := etcd.Connect(e.Host, e.certsDir(), local.ClientURLs, etcdAnswerTime)
+	client, err := etcd.Connect(e.Host, pod, etcdAnswerTime)
 	if err != nil {
 		return []output.Finding{found(Unknown, "%v", err)}
 	}
@@ -39,15 +36,11 @@ func (e *exam) checkEtcd(ctx context.Context) []output.Finding {
 	if err != nil {
 		return []output.Finding{found(Unknown, "this node's member does not answer; run doctor on another control-plane node to see the rest")}
 	}
-	quota, _ := strconv.ParseInt(e.flag(release.Etcd, "quota-backend-bytes"), 10, 64)
-	if quota <= 0 {
-		quota = defaultEtcdQuota
-	}
-	return judgeEtcd(members, quota)
+	return judgeEtcd(members, client.Local.Quota)
 }
 
 func judgeEtcd(members etcd.Members, quota int64) []output.Finding {
-	const shrink = "compact and defragment each member with etcdctl, or raise quota-backend-bytes"
+	const shrink = "compact and defragment each member with etcdctl, or raise quota-backend-bytes in etcd.local.extraArgs"
 	var findings []output.Finding
 	voters := members.Voters()
 	if !members.HasQuorum() {
@@ -75,7 +68,7 @@ func judgeEtcd(members etcd.Members, quota int64) []output.Finding {
 			alarms[alarm] = true
 			fix := "reset that member's node and join it again, then run `etcdctl alarm disarm`"
 			if strings.Contains(alarm, "NOSPACE") {
-				fix = shrink + ", then run `etcdctl alarm disarm`"
+				fix = shrink + "; then `slipway reconfigure` clears the alarm"
 			}
 			findings = append(findings, found(Problem, "etcd takes no writes, because of the alarm %s", alarm).WithFix("%s", fix))
 		}

@@ -5,11 +5,11 @@ import (
 	"testing"
 
 	"slipway/api/release"
-	"slipway/app/internal/fixture"
 	"slipway/app/machine/manifest"
 	"slipway/app/saved/backup"
 	"slipway/app/saved/checkpoint"
 	"slipway/app/saved/unfinished"
+	"slipway/internal/fixture"
 )
 
 func TestWhatAnUnfinishedCommandBlocks(t *testing.T) {

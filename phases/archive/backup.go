@@ -59,12 +59,12 @@ func (s *Backup) Run(ctx context.Context, h *host.Host) error {
 	}
 	var snapshot func(io.Writer) error
 	if self.Cluster.Etcd.External == nil {
-		client, members, err := node.ExamineEtcd(ctx, h, self, s.Kubeconfig)
+		client, members, err := node.FindEtcd(ctx, h, self, s.Kubeconfig)
 		if err != nil {
 			return err
 		}
 		defer client.Close()
-		source, err := describeEtcd(h, archive, members)
+		source, err := describeEtcd(h, archive, client.Local, members)
 		if err != nil {
 			return err
 		}
@@ -95,16 +95,11 @@ func (s *Backup) Run(ctx context.Context, h *host.Host) error {
 }
 
 // describeEtcd completes the header, and picks the member to give the snapshot: this node's, unless a better one is to be had.
-func describeEtcd(h *host.Host, archive *backup.Backup, members etcd.Members) (etcd.Member, error) {
-	pod, err := manifest.Read(h, release.Etcd)
-	if err != nil {
-		return etcd.Member{}, err
-	}
-	local := etcd.LocalOf(pod)
+func describeEtcd(h *host.Host, archive *backup.Backup, local etcd.Local, members etcd.Members) (etcd.Member, error) {
 	if local.DataDir == "" {
 		return etcd.Member{}, fmt.Errorf("%s keeps etcd's data in no directory of the host, so it could not be restored", manifest.Path(release.Etcd))
 	}
-	source, _ := members.Voters().ByPeerURL(local.PeerURL)
+	source, _ := members.Voters().Own()
 	if healthy := members.Voters().Healthy(); len(healthy) > 0 && (!source.Answers || source.Problem != nil) {
 		source = healthy[max(slices.IndexFunc(healthy, func(m etcd.Member) bool { return m.Leader }), 0)]
 	}
@@ -113,6 +108,9 @@ func describeEtcd(h *host.Host, archive *backup.Backup, members etcd.Members) (e
 	}
 	if source.Problem != nil {
 		h.Log.Warnf("etcd member %s may lack the last writes, since %v", source.Label(), source.Problem)
+	}
+	if members.Full() {
+		h.Log.Warnf("etcd is full and takes no writes; a restore leaves its history and its alarm behind, but may fill up again. `slipway doctor` says what to do")
 	}
 	archive.Etcd = &output.BackupEtcd{Version: source.Version, DataDir: local.DataDir}
 	for _, member := range members {

@@ -98,7 +98,7 @@ func (s *Init) fileDifference(ctx context.Context, h *host.Host) ([]string, erro
 		return !slices.Contains([]string{"certs", "kubeconfig", "etcd", "control-plane"}, phase.Name)
 	})
 	dryRun := h.Trial()
-	if err := probe.RunPhases(ctx, dryRun, append(list, phases.Phase{Name: "kubelet-start", Run: probe.WriteKubeletFiles})); err != nil {
+	if err := probe.RunPhases(ctx, dryRun, append(list, phases.Phase{Name: "kubelet-start", Run: probe.Writing(release.Kubelet)})); err != nil {
 		if ctx.Err() != nil {
 			return nil, err
 		}

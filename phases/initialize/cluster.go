@@ -1,11 +1,10 @@
 package initialize
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,10 +14,9 @@ import (
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
 	"slipway/app/machine/kubeconfig"
-	"slipway/app/machine/manifest"
-	"slipway/app/objects/addon"
 	"slipway/app/objects/certshare"
 	"slipway/app/objects/token"
+	"slipway/phases"
 )
 
 const firstTokenDescription = "Made by init, for nodes to join with."
@@ -109,53 +107,37 @@ func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.C
 	return nil
 }
 
-func (s *Init) coreDNS(ctx context.Context, h *host.Host) error {
-	if s.Manifests != nil {
-		objects, err := addon.DNSObjects(h, s.Node, s.Patches, addon.LiveDNS{})
-		return errors.Join(err, s.printObjects(objects))
-	}
-	if err := s.awaitServiceAddress(ctx, h); err != nil {
-		return err
-	}
-	return s.calling(func(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
-		return converge.InstallDNS(ctx, h, client, node, s.Patches)
-	})(ctx, h)
-}
-
-func (s *Init) kubeProxy(ctx context.Context, h *host.Host) error {
-	if s.Node.Cluster.Proxy.Disabled && s.Manifests == nil {
-		return nil
-	}
-	configMap, err := addon.ProxyConfigMap(s.Node)
-	if err != nil {
-		return err
-	}
-	objects, err := addon.ProxyObjects(h, s.Node, s.Patches, manifest.ProxyEnv())
-	if err != nil {
-		return err
-	}
-	objects = append([]cluster.Object{configMap}, objects...)
-	if s.Manifests != nil {
-		return s.printObjects(objects)
-	}
-	client, err := s.client(ctx, h)
-	if err != nil {
-		return err
-	}
-	return client.Ensure(ctx, h, objects...)
-}
-
-// printObjects writes once, so that the two add-ons do not interleave.
-func (s *Init) printObjects(objects []cluster.Object) error {
-	var text strings.Builder
-	for _, object := range objects {
-		document, err := cluster.YAML(object)
+// installing returns the phase that installs or prints an add-on, after the steps that prepare for it.
+func (s *Init) installing(addon converge.Addon, first ...phases.Step) phases.Step {
+	return func(ctx context.Context, h *host.Host) error {
+		if s.Manifests != nil {
+			return s.printAddon(ctx, h, addon)
+		}
+		if err := phases.InOrder(ctx, h, first...); err != nil {
+			return err
+		}
+		client, err := s.client(ctx, h)
 		if err != nil {
 			return err
 		}
-		text.WriteString("---\n" + document)
+		return addon.Ensure(ctx, h, client, s.Description, converge.Overwrite)
 	}
-	_, err := fmt.Fprint(s.Manifests, text.String())
+}
+
+// printAddon prints even one that is disabled. It writes once, so that the two add-ons do not interleave.
+func (s *Init) printAddon(ctx context.Context, h *host.Host, addon converge.Addon) error {
+	enabled := s.Description
+	enabled.Node = new(*s.Node)
+	enabled.Node.Cluster.DNS.Disabled, enabled.Node.Cluster.Proxy.Disabled = false, false
+	objects, err := addon(ctx, h, nil, enabled, converge.Overwrite)
+	var text string
+	for _, object := range objects {
+		document, yamlErr := cluster.YAML(object)
+		text, err = text+"---\n"+document, cmp.Or(err, yamlErr)
+	}
+	if err == nil {
+		_, err = fmt.Fprint(s.Manifests, text)
+	}
 	return err
 }
 

@@ -4,12 +4,13 @@ import (
 	"context"
 	"slices"
 
+	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/check/preflight"
-	"slipway/app/client/etcd"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/pki"
+	"slipway/app/node"
 	"slipway/phases"
 )
 
@@ -65,7 +66,7 @@ func (s *Init) forgetOtherIdentity(ctx context.Context, h *host.Host) error {
 }
 
 func (s *Init) kubeletStart(ctx context.Context, h *host.Host) error {
-	if err := s.WriteKubeletFiles(ctx, h); err != nil {
+	if err := s.Writing(release.Kubelet)(ctx, h); err != nil {
 		return err
 	}
 	return s.StartKubelet(ctx, h, kubeconfig.KubeletPath)
@@ -76,16 +77,15 @@ func (s *Init) waitControlPlane(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	// Etcd remembers the address of an earlier attempt, and would hand it to members that join.
-	client, local, err := etcd.ConnectLocal(h, pki.Dir(s.Node.Cluster.CertificatesDir), s.Node.Timeouts.EtcdAPICall.Duration)
+	client, members, err := node.ExamineEtcd(ctx, h, s.Node, s.Node.Timeouts.EtcdAPICall.Duration)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	members, err := client.Members(ctx, h)
-	if _, known := members.ByPeerURL(local.PeerURL); err != nil || known || len(members) != 1 {
-		return err
+	if _, known := members.ByPeerURL(client.Local.PeerURL); known || len(members) != 1 {
+		return nil
 	}
-	return client.SetPeerURL(ctx, h, members[0], local.PeerURL)
+	return client.SetPeerURL(ctx, h, members[0], client.Local.PeerURL)
 }
 
 // followRotation restarts the kubelet only when called by name. Within init the kubelet

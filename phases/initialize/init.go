@@ -17,7 +17,6 @@ import (
 	"slipway/app/converge"
 	"slipway/app/converge/setup"
 	"slipway/app/machine/kubeconfig"
-	"slipway/app/machine/patch"
 	"slipway/app/node"
 	"slipway/app/node/resolve"
 	"slipway/app/saved/unfinished"
@@ -55,12 +54,12 @@ func (s *Init) Phases() []phases.Phase {
 		{Name: "certs", Summary: "Make the keys and certificates", Sub: s.certPhases()},
 		{Name: "kubeconfig", Summary: "Make the kubeconfigs", After: []string{"certs/ca"}, Sub: s.kubeconfigPhases()},
 		{Name: "etcd", Summary: "Write etcd's manifest", Sub: []phases.Phase{
-			{Name: "local", Summary: "Write the manifest of an etcd with one member", Run: s.WriteManifest(release.Etcd)},
+			{Name: "local", Summary: "Write the manifest of an etcd with one member", Run: s.Writing(release.Etcd)},
 		}},
 		{Name: "control-plane", Summary: "Write the control plane's manifests", Sub: []phases.Phase{
-			{Name: "apiserver", Summary: "Write the API server's manifest", Run: s.WriteManifest(release.APIServer)},
-			{Name: "controller-manager", Summary: "Write the controller manager's manifest", Run: s.WriteManifest(release.ControllerManager)},
-			{Name: "scheduler", Summary: "Write the scheduler's manifest", Run: s.WriteManifest(release.Scheduler)},
+			{Name: "apiserver", Summary: "Write the API server's manifest", Run: s.Writing(release.APIServer)},
+			{Name: "controller-manager", Summary: "Write the controller manager's manifest", Run: s.Writing(release.ControllerManager)},
+			{Name: "scheduler", Summary: "Write the scheduler's manifest", Run: s.Writing(release.Scheduler)},
 		}},
 		{Name: "kubelet-start", Summary: "Write the kubelet's files and start it", Run: s.kubeletStart},
 		{Name: apiUp, Summary: "Wait until the kubelet and the control plane are healthy", Run: s.waitControlPlane},
@@ -78,11 +77,11 @@ func (s *Init) Phases() []phases.Phase {
 			},
 		}},
 		{Name: "addon", Summary: "Install the add-ons", After: []string{apiUp}, Sub: []phases.Phase{
-			{Name: "coredns", Summary: "Install CoreDNS", Run: s.coreDNS},
-			{Name: "kube-proxy", Summary: "Install kube-proxy", After: phases.AtOnce, Run: s.kubeProxy},
+			{Name: "coredns", Summary: "Install CoreDNS", Run: s.installing(converge.CoreDNS, s.awaitServiceAddress)},
+			{Name: "kube-proxy", Summary: "Install kube-proxy", After: phases.AtOnce, Run: s.installing(converge.KubeProxy)},
 		}},
 		{Name: "show-join-command", Summary: "Print how to use and join the cluster", Run: s.showJoinCommand},
-		{Name: "mark-finished", Hidden: true, Run: unfinished.Remove},
+		{Name: "mark-finished", Hidden: true, Run: s.MarkFinished},
 	}
 }
 
@@ -123,12 +122,9 @@ func (s *Init) prepare(ctx context.Context, h *host.Host) (err error) {
 	if s.Node, err = resolve.FirstNode(ctx, h, s.Config, s.needsAddress()); err != nil {
 		return err
 	}
-	if s.Patches, err = patch.Load(h, s.Node.Patches.Directory); err != nil {
-		return err
-	}
 	s.KubeconfigDir = cmp.Or(s.KubeconfigDir, kubeconfig.Dir)
 	s.hadKubeconfig = h.Exists(s.adminPath())
-	if err := s.Survey(h, "init", s.Whole(), s.Node.EtcdDataDir()); err != nil {
+	if err := s.Survey(h, "init", s.Whole(), s.Node.Patches, s.Node.EtcdDataDir()); err != nil {
 		return err
 	}
 	if s.Resuming() {

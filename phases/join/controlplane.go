@@ -9,7 +9,6 @@ import (
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
 	"slipway/app/machine/kubeconfig"
-	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 	"slipway/app/objects/certshare"
 )
@@ -48,15 +47,6 @@ func (s *Join) kubeconfigs(ctx context.Context, h *host.Host) error {
 		}
 	}
 	return group.Wait()
-}
-
-func (s *Join) manifests(ctx context.Context, h *host.Host) error {
-	for _, component := range manifest.Kubernetes {
-		if err := s.WriteManifest(component)(ctx, h); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // admin has more rights than the bootstrap credentials. It is nil in a dry run that found no cluster.

@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,28 +18,23 @@ import (
 	"slipway/app/converge/rollout"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/pki"
 	"slipway/app/node"
 )
 
 const withdrawTime = 20 * time.Second
 
-// connectEtcd returns a client for the cluster's etcd, and the member that this node should be.
-func (s *Join) connectEtcd(ctx context.Context, h *host.Host) (*etcd.Client, etcd.Local, error) {
-	pod, err := s.Patches.Pod(report.Discard(), release.Etcd, manifest.Render(s.Node, release.Etcd, manifest.Facts{}))
-	if err != nil {
-		return nil, etcd.Local{}, err
-	}
+// connectEtcd returns a client for the members that there are. Its Local is the member that this node should be.
+func (s *Join) connectEtcd(ctx context.Context, h *host.Host) (*etcd.Client, error) {
+	pod, patchErr := s.Patches.Pod(report.Discard(), release.Etcd, manifest.Render(s.Node, release.Etcd, manifest.Facts{}))
 	admin, err := s.admin(h)
-	if err != nil {
-		return nil, etcd.Local{}, err
+	if err = cmp.Or(patchErr, err); err != nil {
+		return nil, err
 	}
 	endpoints, err := etcd.Endpoints(ctx, h, admin)
-	if err != nil {
-		return nil, etcd.Local{}, err
+	if err != nil || endpoints == nil {
+		return nil, cmp.Or(err, errors.New("found no etcd member to talk to"))
 	}
-	client, err := etcd.Connect(h, pki.Dir(s.Node.Cluster.CertificatesDir), endpoints, s.Node.Timeouts.EtcdAPICall.Duration)
-	return client, etcd.LocalOf(pod), err
+	return etcd.Connect(h, pod, s.Node.Timeouts.EtcdAPICall.Duration, endpoints...)
 }
 
 // reviveMember starts a kubelet that a killed attempt left stopped. Discovery needs the API,
@@ -58,7 +54,7 @@ func (s *Join) checkEtcd(ctx context.Context, h *host.Host) error {
 	if s.client == nil || s.Resuming() && h.Exists(manifest.Path(release.Etcd)) {
 		return nil
 	}
-	client, local, err := s.connectEtcd(ctx, h)
+	client, err := s.connectEtcd(ctx, h)
 	if err != nil {
 		return err
 	}
@@ -69,7 +65,7 @@ func (s *Join) checkEtcd(ctx context.Context, h *host.Host) error {
 		if err != nil {
 			return wait.Fatal(err)
 		}
-		if err := checkNoPredecessor(h, members, local); err != nil {
+		if err := checkNoPredecessor(h, members, client.Local); err != nil {
 			return wait.Fatal(err)
 		}
 		return election.Check(members.Unhealthy())
@@ -96,18 +92,16 @@ func (s *Join) joinEtcd(ctx context.Context, h *host.Host) error {
 	}
 	s.etcdJoined = true
 	if s.client == nil {
-		return s.WriteManifest(release.Etcd)(ctx, h)
+		return s.Writing(release.Etcd)(ctx, h)
 	}
-	client, local, err := s.connectEtcd(ctx, h)
+	client, err := s.connectEtcd(ctx, h)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
+	local := client.Local
 	members, err := client.Members(ctx, h)
-	if err != nil {
-		return err
-	}
-	if err := checkNoPredecessor(h, members, local); err != nil {
+	if err := cmp.Or(err, checkNoPredecessor(h, members, local)); err != nil {
 		return err
 	}
 	if _, isMember := members.ByPeerURL(local.PeerURL); !isMember {
@@ -127,16 +121,15 @@ func (s *Join) joinEtcd(ctx context.Context, h *host.Host) error {
 }
 
 func (s *Join) addMember(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
-	members, err := client.AddLearner(ctx, h, local)
+	members, err := client.AddLearner(ctx, h)
 	if err != nil {
 		return err
 	}
-	facts := manifest.Gather(h, s.Node)
 	// Etcd reads the list only while it has no data, and a changed manifest would restart it.
-	if facts.EtcdPeers == "" || !etcd.HasData(h, local.DataDir) {
-		facts.EtcdPeers = members.InitialCluster(local)
+	if manifest.Gather(h, s.Node).EtcdPeers == "" || !etcd.HasData(h, local.DataDir) {
+		s.EtcdPeers = members.InitialCluster(local)
 	}
-	if err := s.WritePod(ctx, h, release.Etcd, facts); err != nil {
+	if err := s.Writing(release.Etcd)(ctx, h); err != nil {
 		return err
 	}
 	if s.Resuming() {
@@ -146,7 +139,7 @@ func (s *Join) addMember(ctx context.Context, h *host.Host, client *etcd.Client,
 	}
 	own, _ := members.ByPeerURL(local.PeerURL)
 	return s.Watching(ctx, h, manifest.OnlyEtcd, func(ctx context.Context) error {
-		if err := client.Promote(ctx, h, own, local.Name); err != nil || h.DryRun() {
+		if err := client.Promote(ctx, h, own); err != nil || h.DryRun() {
 			return err
 		}
 		return health.Await(ctx, h, manifest.OnlyEtcd, s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
@@ -161,8 +154,8 @@ func (s *Join) clearFormerLearner(ctx context.Context, h *host.Host, local etcd.
 	if !s.Resuming() || s.Earlier.EtcdDataDir == "" {
 		return report.WithFix(fmt.Errorf("%s holds the data of an etcd member that this cluster does not have", local.DataDir), "move it aside, then join again")
 	}
-	runtime := cri.At(h, s.Node.Registration.CRISocket)
-	if err := errors.Join(kubelet.Stop(ctx, h), h.RemoveFile(ctx, manifest.Path(release.Etcd)), rollout.RemovePods(ctx, h, runtime, manifest.OnlyEtcd)); err != nil {
+	removeManifest := func() error { return h.RemoveFile(ctx, manifest.Path(release.Etcd)) }
+	if err := rollout.Stop(ctx, h, cri.At(h, s.Node.Registration.CRISocket), manifest.OnlyEtcd, removeManifest); err != nil {
 		return err
 	}
 	return h.Rename(ctx, local.DataDir+"/member", local.DataDir+"/.member-"+time.Now().UTC().Format(record.StampLayout))

@@ -10,7 +10,7 @@ import (
 	"slipway/app/client/cluster"
 	"slipway/app/converge/setup"
 	"slipway/app/machine/kubeconfig"
-	"slipway/app/machine/patch"
+	"slipway/app/machine/manifest"
 	"slipway/app/node/resolve"
 	"slipway/app/objects/identity"
 	"slipway/app/saved/unfinished"
@@ -45,7 +45,7 @@ func (s *Join) Phases() []phases.Phase {
 			{Name: "download-certs", Summary: "Fetch the shared keys that upload-certs stored", Run: s.onControlPlane(s.downloadCerts)},
 			{Name: "certs", Summary: "Make this node's certificates", Run: s.onControlPlane(s.certs)},
 			{Name: "kubeconfig", Summary: "Make the kubeconfigs", After: []string{downloaded}, Run: s.onControlPlane(s.kubeconfigs)},
-			{Name: "control-plane", Summary: "Write the control plane's manifests", Run: s.onControlPlane(s.manifests)},
+			{Name: "control-plane", Summary: "Write the control plane's manifests", Run: s.onControlPlane(s.Writing(manifest.Kubernetes...))},
 		}},
 		{Name: "check-etcd", Hidden: true, Run: s.onLocalEtcd(s.checkEtcd)},
 		{Name: "kubelet-start", Summary: "Write the kubelet's files and start it", Run: s.kubeletStart},
@@ -56,7 +56,7 @@ func (s *Join) Phases() []phases.Phase {
 			{Name: "mark-control-plane", Summary: "Label and taint the Node", Run: s.onControlPlane(s.markControlPlane)},
 		}},
 		{Name: "wait-control-plane", Summary: "Wait until this node's control plane is healthy", Run: s.AwaitControlPlane},
-		{Name: "mark-finished", Hidden: true, Run: unfinished.Remove},
+		{Name: "mark-finished", Hidden: true, Run: s.MarkFinished},
 	}
 }
 
@@ -127,10 +127,7 @@ func (s *Join) prepare(h *host.Host) (err error) {
 	if fatal, _ := s.problems(h).Split(api.Error); fatal != nil {
 		return fatal
 	}
-	if s.Patches, err = patch.Load(h, join.Patches.Directory); err != nil {
-		return err
-	}
-	return s.Survey(h, "join", s.Whole(), "")
+	return s.Survey(h, "join", s.Whole(), join.Patches, "")
 }
 
 func (s *Join) onControlPlane(step phases.Step) phases.Step {

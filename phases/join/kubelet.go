@@ -18,6 +18,7 @@ import (
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 	"slipway/app/objects/identity"
+	"slipway/phases"
 )
 
 // checkNameIsFree keeps a second machine from taking over a Node that is in use.
@@ -48,16 +49,7 @@ func (s *Join) usesLocalAPI() bool {
 }
 
 func (s *Join) kubeletStart(ctx context.Context, h *host.Host) error {
-	if err := s.checkNameIsFree(ctx, h); err != nil {
-		return err
-	}
-	if err := s.writeBootstrapFiles(ctx, h); err != nil {
-		return err
-	}
-	if err := s.writeServingCert(ctx, h); err != nil {
-		return err
-	}
-	if err := s.WriteKubeletFiles(ctx, h); err != nil {
+	if err := phases.InOrder(ctx, h, s.checkNameIsFree, s.writeBootstrapFiles, s.writeServingCert, s.Writing(release.Kubelet)); err != nil {
 		return err
 	}
 	if err := s.StartKubelet(ctx, h, kubeconfig.Path(kubeconfig.BootstrapKubelet), s.Config.Join.CACertPath, identity.ServingFile); err != nil {

@@ -23,7 +23,7 @@ func List(ctx context.Context, h *host.Host, kubeconfigPath string) (etcd.Member
 	if err != nil {
 		return nil, err
 	}
-	client, members, err := node.ExamineEtcd(ctx, h, self, kubeconfigPath)
+	client, members, err := node.FindEtcd(ctx, h, self, kubeconfigPath)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (s *Remove) Run(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	client, members, err := node.ExamineEtcd(ctx, h, self, s.Kubeconfig)
+	client, members, err := node.FindEtcd(ctx, h, self, s.Kubeconfig)
 	if err != nil {
 		return err
 	}

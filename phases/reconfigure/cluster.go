@@ -1,48 +1,41 @@
 package reconfigure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway/api"
 	"slipway/app/base/host"
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
 	"slipway/app/converge/rollout"
 	"slipway/app/machine/kubelet"
-	"slipway/app/objects/addon"
-	"slipway/app/render"
 )
-
-// restartedAt is the annotation with which kubectl, too, replaces a workload's pods.
-const restartedAt = "kubectl.kubernetes.io/restartedAt"
 
 // addons changes kube-proxy and CoreDNS, and puts both back if the first new pod of either fails.
 func (s *Reconfigure) addons(ctx context.Context, h *host.Host) error {
-	proxy, err := s.proxyObjects(ctx, h)
-	if err != nil {
-		return err
-	}
-	dns, err := s.dnsObjects(ctx, h)
-	if err != nil {
+	// One that the stored config disables is being turned on.
+	mode := map[bool]converge.AddonMode{false: converge.Update, true: converge.Install}
+	proxy, proxyErr := converge.KubeProxy(ctx, h, s.Client, s.Description, mode[s.stored.Cluster.Proxy.Disabled])
+	dns, dnsErr := converge.CoreDNS(ctx, h, s.Client, s.Description, mode[s.stored.Cluster.DNS.Disabled])
+	if err := cmp.Or(proxyErr, dnsErr); err != nil {
 		return err
 	}
 	objects := slices.Concat(proxy, dns)
 	var previous []string
 	for _, object := range objects {
-		live, err := s.client.Live(ctx, h, object)
+		live, err := s.Client.Live(ctx, h, object)
 		if err != nil {
 			return err
 		}
 		// A killed run may have changed a workload, or only its config, and not seen the outcome.
 		if s.resumed && s.Saved.Objects != nil {
-			replacePods(object)
+			converge.ReplacePods(object)
 		}
 		if live != nil {
 			keepAnnotations(object, live)
@@ -56,7 +49,7 @@ func (s *Reconfigure) addons(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	for _, object := range objects {
-		if err := rollout.Workload(ctx, h, s.client, object, s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration); err != nil {
+		if err := rollout.Workload(ctx, h, s.Client, object, s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration); err != nil {
 			// After an interrupt it is for the next run to go on or back.
 			if ctx.Err() != nil || h.DryRun() {
 				return err
@@ -73,7 +66,7 @@ func (s *Reconfigure) saveObjects(ctx context.Context, h *host.Host, wanted []cl
 		return nil
 	}
 	dryRun := h.Trial()
-	if err := s.client.Ensure(ctx, dryRun, wanted...); err != nil || len(dryRun.Changes()) == 0 {
+	if err := s.Client.Ensure(ctx, dryRun, wanted...); err != nil || len(dryRun.Changes()) == 0 {
 		return err
 	}
 	s.Saved.Objects = previous
@@ -84,20 +77,13 @@ func (s *Reconfigure) restoreObjects(ctx context.Context, h *host.Host) error {
 	for _, text := range s.Saved.Objects {
 		object, err := cluster.Decode(text)
 		if err == nil {
-			err = s.client.Ensure(ctx, h, object)
+			err = s.Client.Ensure(ctx, h, object)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// replacePods makes a workload's pods start again.
-func replacePods(object cluster.Object) {
-	if template := rollout.Template(object); template != nil {
-		metav1.SetMetaDataAnnotation(&template.ObjectMeta, restartedAt, time.Now().UTC().Format(time.RFC3339Nano))
-	}
 }
 
 // keepAnnotations spares a workload the restart that the loss of a template's annotation would cause.
@@ -111,54 +97,20 @@ func keepAnnotations(wanted, live cluster.Object) {
 	}
 }
 
-func (s *Reconfigure) proxyObjects(ctx context.Context, h *host.Host) ([]cluster.Object, error) {
-	live := &corev1.ConfigMap{ObjectMeta: cluster.System(cluster.ProxyName)}
-	found, err := s.client.Get(ctx, h, live)
-	if err != nil || s.Node.Cluster.Proxy.Disabled || !found && !s.stored.Cluster.Proxy.Disabled {
-		return nil, err
-	}
-	objects, err := addon.ProxyObjects(h, s.Node, s.patches, render.ProxyEnv(h))
-	if err != nil || found && s.Node.Proxy == nil {
-		return objects, err
-	}
-	configMap, err := addon.ProxyConfigMap(s.Node)
-	if err != nil {
-		return nil, err
-	}
-	if kubelet.SameConfig([]byte(live.Data[cluster.ProxyKey]), []byte(configMap.Data[cluster.ProxyKey])) {
-		return objects, nil
-	}
-	for _, object := range objects {
-		replacePods(object)
-	}
-	if found {
-		configMap.Data[addon.ProxyKubeconfigKey] = live.Data[addon.ProxyKubeconfigKey]
-	}
-	return append([]cluster.Object{configMap}, objects...), nil
-}
-
-func (s *Reconfigure) dnsObjects(ctx context.Context, h *host.Host) ([]cluster.Object, error) {
-	live, err := addon.FindDNS(ctx, h, s.client)
-	if err != nil || s.Node.Cluster.DNS.Disabled || !live.Installed() && !s.stored.Cluster.DNS.Disabled {
-		return nil, err
-	}
-	return addon.DNSObjects(h, s.Node, s.patches, live)
-}
-
 // store writes only what differs in meaning: kubeadm spells the same config in another way.
-func (s *Reconfigure) store(ctx context.Context, h *host.Host) error {
+func (s *Reconfigure) store(ctx context.Context, h *host.Host, client *cluster.Client, _ *api.Node) error {
 	before, beforeErr := kubelet.Shared(s.stored)
 	after, afterErr := kubelet.Shared(s.Node)
 	if err := errors.Join(beforeErr, afterErr); err != nil {
 		return err
 	}
 	if !kubelet.SameConfig(before, after) {
-		if err := s.client.StoreKubeletConfig(ctx, h, after, false); err != nil {
+		if err := client.StoreKubeletConfig(ctx, h, after, false); err != nil {
 			return err
 		}
 	}
 	if equality.Semantic.DeepEqual(s.stored.Cluster, s.Node.Cluster) {
 		return nil
 	}
-	return converge.StoreClusterConfig(ctx, h, s.client, s.Node)
+	return converge.StoreClusterConfig(ctx, h, client, s.Node)
 }

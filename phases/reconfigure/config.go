@@ -90,7 +90,7 @@ var fixedSettings = []fixed{
 }
 
 // refuse lists every change that the cluster cannot follow, whether a field, a flag or a patch makes it.
-func (s *Reconfigure) refuse(h *host.Host, pods []converge.Replacement) error {
+func (s *Reconfigure) refuse(h *host.Host, plan *converge.Plan) error {
 	var reasons []string
 	for _, setting := range fixedSettings {
 		if now, next := setting.of(s.stored), setting.of(s.Node); now != next {
@@ -100,7 +100,7 @@ func (s *Reconfigure) refuse(h *host.Host, pods []converge.Replacement) error {
 	if running, err := manifest.Release(h); err == nil && running.String() != s.stored.Release.String() {
 		reasons = append(reasons, fmt.Sprintf("this node runs %s and the cluster's config says %s: run `slipway upgrade node` first", running, s.stored.Release))
 	}
-	for _, objection := range converge.Objections(pods, converge.Address, converge.Data, converge.Start) {
+	for _, objection := range plan.Objections(converge.Address, converge.Data, converge.Start) {
 		reasons = append(reasons, objection.String())
 	}
 	if reasons == nil {

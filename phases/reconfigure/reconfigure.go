@@ -3,6 +3,7 @@ package reconfigure
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -12,11 +13,8 @@ import (
 	"slipway/app/check/preflight"
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
-	"slipway/app/converge/rollout"
 	"slipway/app/machine/credential"
-	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/patch"
 	"slipway/app/machine/pki"
 	"slipway/app/node"
 	"slipway/app/saved/checkpoint"
@@ -34,8 +32,6 @@ type Reconfigure struct {
 	converge.Change
 	// stored is the node as the cluster's config has it. Change.Node is as it should be.
 	stored  *api.Node
-	client  *cluster.Client
-	patches *patch.Set
 	resumed bool
 }
 
@@ -44,36 +40,37 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	if err := s.prepare(ctx, h); err != nil {
 		return err
 	}
-	swap, err := s.plan(ctx, h)
-	if err != nil {
-		return err
-	}
 	preview := h.AsDryRun()
-	if err := s.applyAll(ctx, preview, swap); err != nil {
+	plan, err := s.plan(ctx, preview)
+	if err == nil {
+		err = s.applyAll(ctx, preview, plan)
+	}
+	if err != nil {
 		return err
 	}
 	if s.Differs = len(preview.Changes()) > 0; !s.Differs {
 		h.Log.Infof("This node is as the config says; nothing was changed")
 		return s.finish(ctx, h)
 	}
-	if h.DryRun() {
-		return nil
+	if !s.Remembered && !s.PatchesGiven {
+		h.Log.Warnf("this node has no record of its patches; if the changes above undo some, name their directory with --patches")
 	}
-	if err := h.Confirm("Make these changes?"); err != nil {
+	if err := h.Confirm("Make these changes?"); err != nil || h.DryRun() {
 		return err
 	}
-	if err := s.client.CheckConfigUnchanged(ctx, h); err != nil {
-		return err
-	}
-	affected, err := swap.Affected(ctx, h)
-	if err != nil {
+	// The node may have changed while the question stood.
+	restartsEtcd := slices.Contains(plan.Restarts, release.Etcd)
+	if plan, err = s.plan(ctx, h.Quietly()); err != nil {
 		return err
 	}
 	version := s.Node.Release.String()
-	if err := s.Save(ctx, h, checkpoint.Checkpoint{Command: checkpoint.Reconfigure, From: version, To: version}, slices.Contains(affected, release.Etcd)); err != nil {
+	if err := s.Save(ctx, h, checkpoint.Checkpoint{Command: checkpoint.Reconfigure, From: version, To: version}, restartsEtcd); err != nil {
 		return err
 	}
-	if err := s.applyAll(ctx, h, swap); err != nil {
+	if err := s.Remember(ctx, h); err != nil {
+		return err
+	}
+	if err := s.applyAll(ctx, h, plan); err != nil {
 		return err
 	}
 	if s.fromFile() {
@@ -89,49 +86,39 @@ func (s *Reconfigure) prepare(ctx context.Context, h *host.Host) (err error) {
 	if err := preflight.RequireRoot(ctx, h, nil); err != nil {
 		return err
 	}
-	if s.patches, err = patch.Load(h, own.Patches.Directory); err != nil {
-		return err
-	}
-	if err := s.Recover(ctx, h, own.Timeouts); err != nil {
+	if err := s.Recover(ctx, h, own.Timeouts, own.Patches); err != nil {
 		return err
 	}
 	s.resumed = s.Saved != nil
-	if s.client, err = cluster.Open(h, node.Kubeconfig(h, s.Kubeconfig), own.Timeouts.KubernetesAPICall.Duration); err != nil {
+	if s.Client, err = cluster.Open(h, node.Kubeconfig(h, s.Kubeconfig), own.Timeouts.KubernetesAPICall.Duration); err != nil {
 		return err
 	}
-	if s.stored, err = node.Read(ctx, h, s.client); err != nil {
+	if s.stored, err = node.Read(ctx, h, s.Client); err != nil {
 		return err
 	}
 	return s.merge(h)
 }
 
 // plan renders every file, and refuses what a running cluster cannot follow.
-func (s *Reconfigure) plan(ctx context.Context, h *host.Host) (swap rollout.Rollout, err error) {
-	pods, err := converge.Replacements(ctx, h, s.Node, s.patches, manifest.Components(s.Node))
+func (s *Reconfigure) plan(ctx context.Context, h *host.Host) (*converge.Plan, error) {
+	if !s.Config.Origins.Has(api.InitKind) {
+		s.KubeletFlags = node.FlagsKept
+	}
+	files, err := converge.Render(ctx, h, s.Description, append(slices.Clone(manifest.Components(s.Node)), release.Kubelet)...)
 	if err != nil {
-		return swap, err
+		return nil, err
 	}
-	if err := s.refuse(h, pods); err != nil {
-		return swap, err
-	}
-	if err := converge.CheckSecretsStayReadable(ctx, h, s.client, pods); err != nil {
-		return swap, err
-	}
-	manifests, err := converge.ManifestFiles(h, pods)
+	plan, err := s.Plan(ctx, h, files)
 	if err != nil {
-		return swap, err
+		return nil, err
+	}
+	plan.StoresConfig, plan.Timeout = s.fromFile(), s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration
+	if err := s.refuse(h, plan); err != nil {
+		return nil, err
 	}
 	certs, err := s.reissued(h)
-	if err != nil {
-		return swap, err
-	}
-	forKubelet, _, err := kubelet.ConfigFiles(ctx, h, s.Node, s.patches)
-	if err == nil && s.Config.Origins.Has(api.InitKind) {
-		forKubelet, err = kubelet.Files(ctx, h, s.Node, s.patches)
-	}
-	swap = s.Rollout(forKubelet, slices.Concat(certs, manifests))
-	swap.Timeout = s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration
-	return swap, err
+	plan.Files = append(certs, files...)
+	return plan, err
 }
 
 // reissued returns the certificates whose names are not the config's. Only a file can take a name
@@ -142,7 +129,7 @@ func (s *Reconfigure) reissued(h *host.Host) (files []host.File, err error) {
 		if !s.Node.ControlPlane || spec.Issuer == "" || !spec.NeededBy(&s.Node.Cluster) || len(spec.Identity(s.Node).SANs) == 0 {
 			continue
 		}
-		each := credential.Credential{Path: dir.Cert(spec.File), KeyPath: dir.Key(spec.File)}
+		each := credential.Credential{Issuer: spec.Issuer, Path: dir.Cert(spec.File), KeyPath: dir.Key(spec.File)}
 		chain, err := pki.ReadCerts(h, each.Path)
 		if err != nil {
 			return nil, err
@@ -155,44 +142,38 @@ func (s *Reconfigure) reissued(h *host.Host) (files []host.File, err error) {
 		if len(added)+len(dropped) == 0 {
 			continue
 		}
-		ca, err := dir.Authority(h, spec.Issuer)
-		if err != nil {
-			return nil, err
-		}
-		if ca.Key == nil && len(added) == 0 {
-			continue
-		}
 		sans := append(slices.DeleteFunc(have, func(san string) bool { return slices.Contains(dropped, san) }), added...)
-		renewed, err := each.Renewed(h, credential.Renewal{CA: ca, Validity: s.Node.Cluster.CertificateValidityPeriod.Duration, SANs: sans})
-		if err != nil {
+		renewed, err := each.Renewed(h, &s.Node.Cluster, credential.Renewal{SANs: sans})
+		if errors.Is(err, credential.ErrNotOurs) && len(added) == 0 {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
-		h.Log.Infof("The names in %s differ: %s", each.Path, strings.Join(slices.Concat(prefixed("+", added), prefixed("-", dropped)), " "))
+		h.Log.Infof("The names in %s differ: %s", each.Path,
+			strings.TrimSpace(strings.Join(append([]string{""}, added...), " +")+strings.Join(append([]string{""}, dropped...), " -")))
 		files = append(files, renewed...)
 	}
 	return files, nil
 }
 
-func prefixed(sign string, names []string) []string {
-	signed := make([]string, len(names))
-	for i, name := range names {
-		signed[i] = sign + name
+func (s *Reconfigure) applyAll(ctx context.Context, h *host.Host, plan *converge.Plan) error {
+	err := s.Apply(ctx, h, plan)
+	if err == nil && s.fromFile() {
+		err = s.OrRollBack(ctx, h, s.addons(ctx, h))
 	}
-	return signed
-}
-
-func (s *Reconfigure) applyAll(ctx context.Context, h *host.Host, swap rollout.Rollout) error {
-	if err := s.Apply(ctx, h, swap); err != nil || !s.fromFile() {
+	if err != nil {
 		return err
 	}
-	if err := s.OrRollBack(ctx, h, s.addons(ctx, h)); err != nil {
-		return err
-	}
-	return s.store(ctx, h)
+	return s.WithRoom(ctx, h, s.store)
 }
 
 func (s *Reconfigure) finish(ctx context.Context, h *host.Host) error {
-	if s.Saved == nil || h.DryRun() {
+	if s.PatchesGiven {
+		if err := s.Remember(ctx, h); err != nil {
+			return err
+		}
+	}
+	if s.Saved == nil {
 		return nil
 	}
 	if err := unfinished.Remove(ctx, h); err != nil {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/record"
@@ -13,7 +15,6 @@ import (
 	"slipway/app/client/etcd"
 	"slipway/app/converge/setup"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/pki"
 	"slipway/app/node"
 	"slipway/phases"
 )
@@ -58,7 +59,7 @@ func (s *Recover) Run(ctx context.Context, h *host.Host) (err error) {
 	if s.store = etcd.StoreOf(pod); !etcd.HasData(h, s.store.DataDir) && !s.store.Swapping(h) {
 		return report.WithFix(errors.New("this node has no etcd data"), "recover on a node that has, or else use `slipway backup restore`")
 	}
-	if needed, err := s.needed(ctx, h); err != nil {
+	if needed, err := s.needed(ctx, h, pod); err != nil {
 		return err
 	} else if !needed {
 		h.Log.Infof("This node's member is a healthy cluster of one; there is nothing to recover")
@@ -71,8 +72,8 @@ func (s *Recover) Run(ctx context.Context, h *host.Host) (err error) {
 }
 
 // needed asks the member, if it answers. One that started without a quorum does not, so rebuild checks again.
-func (s *Recover) needed(ctx context.Context, h *host.Host) (bool, error) {
-	client, err := etcd.Connect(h, s.certs(), s.store.ClientURLs, node.MemberTimeout)
+func (s *Recover) needed(ctx context.Context, h *host.Host, pod *corev1.Pod) (bool, error) {
+	client, err := etcd.Connect(h, pod, node.MemberTimeout)
 	if err != nil {
 		return false, err
 	}
@@ -83,14 +84,12 @@ func (s *Recover) needed(ctx context.Context, h *host.Host) (bool, error) {
 		h.Log.Debugf("No answer from this node's member: %v", err)
 		return true, context.Cause(ctx)
 	case !members.HasQuorum() || h.Exists(node.ParkedEtcdManifest) && len(members) == 1:
-		return true, members.CheckOthersGone(ctx, h, s.certs(), s.store.Local)
+		return true, members.CheckOthersGone(ctx, h, s.store.Local)
 	case len(members) > 1:
 		return false, report.WithFix(errors.New("etcd has a quorum, so it needs no recovery"), "take a dead member out with `slipway etcd member remove NAME`")
 	}
 	return false, nil
 }
-
-func (s *Recover) certs() pki.Dir { return pki.Dir(s.Node.Cluster.CertificatesDir) }
 
 func (s *Recover) stop(ctx context.Context, h *host.Host) error {
 	if err := s.StopControlPlane(ctx, h); err != nil || !h.Exists(manifest.Path(release.Etcd)) {
@@ -125,7 +124,7 @@ func (s *Recover) stage(ctx context.Context, h *host.Host) (alone bool, err erro
 		if _, isOwn := members.ByPeerURL(s.store.PeerURL); err != nil || isOwn && len(members) == 1 {
 			return true, err
 		}
-		if err := members.CheckOthersGone(ctx, h, s.certs(), s.store.Local); err != nil {
+		if err := members.CheckOthersGone(ctx, h, s.store.Local); err != nil {
 			return false, err
 		}
 	}

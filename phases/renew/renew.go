@@ -7,8 +7,9 @@ import (
 
 	"slipway/api"
 	"slipway/app/base/host"
-	"slipway/app/converge/rollout"
+	"slipway/app/converge"
 	"slipway/app/machine/credential"
+	"slipway/app/node"
 )
 
 // Renew issues a control-plane node's certificates again. It needs no API.
@@ -26,9 +27,15 @@ func (s *Renew) Run(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
+	change := converge.Change{Description: node.Description{Node: s.Node}}
+	plan, err := change.Plan(ctx, h, slices.Concat(kubeletFiles, files))
+	if err != nil {
+		return err
+	}
+	change.Warn(h, plan)
 	// Etcd reads its files for each connection, so with these in place it can be asked about its quorum.
 	// An interrupt must not come between a key and its certificate.
-	if err := h.WriteFiles(context.WithoutCancel(ctx), slices.Concat(kubeletFiles, files)); err != nil {
+	if err := h.WriteFiles(context.WithoutCancel(ctx), plan.Files); err != nil {
 		return err
 	}
 	if !s.Restart {
@@ -37,14 +44,17 @@ func (s *Renew) Run(ctx context.Context, h *host.Host) error {
 		}
 		return nil
 	}
-	restart := rollout.Rollout{Node: s.Node, RestartKubelet: kubeletFiles != nil, Timeout: s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration}
+	plan.Timeout = s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration
 	for _, c := range s.Credentials() {
-		restart.Triggers = append(restart.Triggers, c.Path)
+		plan.Triggers = append(plan.Triggers, c.Path)
+	}
+	if kubeletFiles != nil {
+		plan.Triggers = append(plan.Triggers, credential.KubeletClient.Path)
 	}
 	// With nothing to do, a timer must not start a kubelet that somebody has stopped.
-	idle := len(files)+len(kubeletFiles) == 0 && !rollout.CutShort(h)
-	if affected, err := restart.Affected(ctx, h); err != nil || idle && len(affected) == 0 {
+	idle := len(plan.Files) == 0 && !converge.CutShort(h)
+	if err := change.FindRestarts(ctx, h, plan); err != nil || idle && len(plan.Restarts) == 0 {
 		return err
 	}
-	return restart.Apply(ctx, h)
+	return change.Apply(ctx, h, plan)
 }

@@ -12,7 +12,6 @@ import (
 	"slipway/app/base/report"
 	"slipway/app/client/etcd"
 	"slipway/app/converge/rollout"
-	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
 	"slipway/app/saved/unfinished"
 )
@@ -55,16 +54,17 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 				err, store.Name)
 		}
 	}
-	if err := kubelet.Stop(ctx, h); err != nil {
-		return err
-	}
-	// The next phase tries again and warns, and it is where a dry run lists these pods.
-	if s.Includes("cleanup-node") && !h.DryRun() {
-		if err := s.removePods(ctx, h, ordinaryPods); err != nil {
-			h.Log.Debugf("%v", err)
+	kubeletStopped := false
+	stopErr := rollout.Stop(ctx, h, s.runtime, []release.Component{release.Etcd, release.APIServer}, func() error {
+		// The next phase tries again and warns, and it is where a dry run lists these pods.
+		if kubeletStopped = true; s.Includes("cleanup-node") && !h.DryRun() {
+			_ = s.removePods(ctx, h, ordinaryPods)
 		}
+		return nil
+	})
+	if !kubeletStopped {
+		return stopErr
 	}
-	stopErr := rollout.RemovePods(ctx, h, s.runtime, []release.Component{release.Etcd, release.APIServer})
 	inUse := !h.DryRun() && store.DatabaseOpen(h)
 	if stopErr != nil && inUse {
 		return report.WithFix(fmt.Errorf("an etcd is running on %s, and cannot be stopped: %w", dataDir, stopErr), "start the container runtime, then run reset again")

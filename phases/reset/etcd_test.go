@@ -16,6 +16,7 @@ import (
 	"slipway/app/base/report"
 	"slipway/app/client/cri"
 	"slipway/app/machine/manifest"
+	"slipway/internal/fixture"
 )
 
 func TestResetClearsASeparateLog(t *testing.T) {
@@ -53,7 +54,8 @@ func TestResetClearsASeparateLog(t *testing.T) {
 				pod.Annotations = nil
 			}
 			runtime := cri.At(h, api.DefaultCRISocket)
-			err := manifest.Write(ctx, h, release.Etcd, pod)
+			fixture.WritePod(t, h, pod)
+			var err error
 			for _, path := range test.files {
 				err = errors.Join(err, h.WriteFile(ctx, host.File{Path: path, Mode: host.Private}))
 			}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"slipway/app/base/wait"
 	"slipway/app/client/etcd"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/pki"
 	"slipway/app/node"
 )
 
@@ -32,15 +30,8 @@ var errStillNeeded = errors.New("etcd has not let this node's member go, and wou
 
 func (s *Reset) connectEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) (*etcd.Client, error) {
 	endpoints := append(peerEndpoints(pod), etcd.LocalOf(pod).ClientURLs...)
-	if s.client != nil {
-		known, _ := etcd.Endpoints(ctx, h, s.client)
-		endpoints = append(endpoints, known...)
-	}
-	certs := s.Config.CertificatesDir
-	if caFile, mounted := manifest.HostPath(pod, manifest.Args(pod).Get("trusted-ca-file")); mounted {
-		certs = filepath.Dir(filepath.Dir(caFile))
-	}
-	return etcd.Connect(h, pki.Dir(certs), endpoints, s.Config.Timeouts.EtcdAPICall.Duration)
+	known, _ := etcd.Endpoints(ctx, h, s.client)
+	return etcd.Connect(h, pod, s.Config.Timeouts.EtcdAPICall.Duration, append(endpoints, known...)...)
 }
 
 func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
@@ -58,9 +49,9 @@ func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) er
 	client = client.Within(min(limit, leaveAttempt))
 	grace := wait.GracePeriod{Limit: limit, Since: time.Now()}
 	err = wait.For(ctx, h.Log, "etcd to let this member go", s.Config.Timeouts.EtcdAPICall.Duration, func(ctx context.Context) error {
-		return grace.Check(leaveOnce(ctx, h, client, etcd.LocalOf(pod)))
+		return grace.Check(leaveOnce(ctx, h, client))
 	})
-	if err != nil && ctx.Err() == nil && holdsQuorum(ctx, h, client, etcd.LocalOf(pod)) {
+	if err != nil && ctx.Err() == nil && holdsQuorum(ctx, h, client) {
 		return report.WithFix(fmt.Errorf("%w: %w", errStillNeeded, err),
 			"run reset again; to give up the whole cluster, first stop etcd on the other control-plane nodes")
 	}
@@ -68,16 +59,16 @@ func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) er
 }
 
 // holdsQuorum reports whether the cluster would survive the member's removal, but not its mere stop.
-func holdsQuorum(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) bool {
+func holdsQuorum(ctx context.Context, h *host.Host, client *etcd.Client) bool {
 	members, _ := client.Examine(ctx, h)
-	own, isMember := client.Own(ctx, members, local)
+	own, isMember := members.Own()
 	others := members.Without(own.ID)
 	return isMember && members.HasQuorum() && others.HasQuorum() && len(others.Voters().Healthy()) < members.Quorum()
 }
 
-func leaveOnce(ctx context.Context, h *host.Host, client *etcd.Client, local etcd.Local) error {
+func leaveOnce(ctx context.Context, h *host.Host, client *etcd.Client) error {
 	members, err := client.Examine(ctx, h)
-	own, isMember := client.Own(ctx, members, local)
+	own, isMember := members.Own()
 	switch {
 	case err != nil:
 		return err
@@ -106,7 +97,7 @@ func (s *Reset) clusterLoss(ctx context.Context, h *host.Host) string {
 	}
 	defer client.Close()
 	members, err := client.Within(node.ShortTimeout).Examine(ctx, h)
-	own, isMember := client.Own(ctx, members, etcd.LocalOf(pod))
+	own, isMember := members.Own()
 	switch others := members.Without(own.ID); {
 	case err != nil:
 		return unknown

@@ -2,6 +2,7 @@ package restore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -18,6 +19,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/base/wait"
 	"slipway/app/client/cluster"
 	"slipway/app/client/etcd"
@@ -27,6 +29,7 @@ import (
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
+	"slipway/app/node"
 	"slipway/app/saved/backup"
 )
 
@@ -189,10 +192,19 @@ func (s *Restore) awaitHeartbeat(ctx context.Context, h *host.Host) error {
 			return wait.Fatal(err)
 		}
 		if renewed := lease.Spec.RenewTime; renewed == nil || renewed.Time.Before(s.Started) {
-			return errors.New("it has not renewed its Lease")
+			return cmp.Or(wait.Fatal(s.checkEtcdHasRoom(ctx, h)), errors.New("it has not renewed its Lease"))
 		}
 		return nil
 	})
+}
+
+// checkEtcdHasRoom names the cause if the restored data fills etcd's quota.
+func (s *Restore) checkEtcdHasRoom(ctx context.Context, h *host.Host) error {
+	if members, _ := node.Observe(ctx, h, s.Node, nil).Members(); !members.Full() {
+		return nil
+	}
+	return report.WithFix(errors.New("the restored etcd is full, and takes no writes"),
+		"raise quota-backend-bytes in etcd.local.extraArgs with `slipway reconfigure --config FILE`, then run this again")
 }
 
 func (s *Restore) place(ctx context.Context, h *host.Host, file backup.File) error {

@@ -224,7 +224,7 @@ func (s *Restore) checkOldClusterGone(ctx context.Context, h *host.Host) error {
 		if running {
 			members = slices.Concat(members, s.presentMembers(ctx, h), s.presentMembers(ctx, s.view))
 		}
-		if err := members.CheckOthersGone(ctx, s.view, pki.Dir(s.Node.Cluster.CertificatesDir), s.store.Local); err != nil {
+		if err := members.CheckOthersGone(ctx, s.view, s.store.Local); err != nil {
 			return err
 		}
 	}
@@ -261,7 +261,7 @@ func (s *Restore) checkEndpointSilent(ctx context.Context) error {
 
 // presentMembers finds the members that have joined since the backup, if the credentials on h open the member at this address.
 func (s *Restore) presentMembers(ctx context.Context, h *host.Host) etcd.Members {
-	client, err := etcd.Connect(h, pki.Dir(s.Node.Cluster.CertificatesDir), s.store.ClientURLs, node.MemberTimeout)
+	client, err := etcd.Connect(h, s.pods[release.Etcd], node.MemberTimeout)
 	if err != nil {
 		return nil
 	}

@@ -8,16 +8,16 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
-	"slipway/app/machine/patch"
-	"slipway/app/objects/addon"
 	"slipway/app/objects/versions"
 	"slipway/phases"
 )
 
-type addonStep func(context.Context, *host.Host, *cluster.Client, *api.Node, *patch.Set) error
-
 func (s *Upgrade) calling(step converge.ObjectStep) phases.Step {
-	return func(ctx context.Context, h *host.Host) error { return step(ctx, h, s.client, s.Node) }
+	return func(ctx context.Context, h *host.Host) error { return step(ctx, h, s.Client, s.Node) }
+}
+
+func (s *Upgrade) storeConfig(ctx context.Context, h *host.Host) error {
+	return s.WithRoom(ctx, h, converge.StoreClusterConfig)
 }
 
 func grantNodeRights(ctx context.Context, h *host.Host, client *cluster.Client, _ *api.Node) error {
@@ -25,12 +25,12 @@ func grantNodeRights(ctx context.Context, h *host.Host, client *cluster.Client, 
 }
 
 // afterLastNode holds an add-on back, since it must not be newer than any API server.
-func (s *Upgrade) afterLastNode(name string, step addonStep) phases.Step {
+func (s *Upgrade) afterLastNode(name string, addon converge.Addon) phases.Step {
 	return func(ctx context.Context, h *host.Host) error {
 		if !s.Node.ControlPlane {
 			return nil
 		}
-		behind, err := versions.Behind(ctx, h, s.client, s.Node)
+		behind, err := versions.Behind(ctx, h, s.Client, s.Node)
 		if err != nil {
 			return err
 		}
@@ -38,15 +38,6 @@ func (s *Upgrade) afterLastNode(name string, step addonStep) phases.Step {
 			h.Log.Infof("%s stays as it is until `slipway upgrade node` has run on %s", name, strings.Join(behind, ", "))
 			return nil
 		}
-		return step(ctx, h, s.client, s.Node, s.patches)
+		return addon.Ensure(ctx, h, s.Client, s.Description, converge.Update)
 	}
-}
-
-// upgradeDNS never installs a CoreDNS that somebody has removed.
-func upgradeDNS(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node, patches *patch.Set) error {
-	live, err := addon.FindDNS(ctx, h, client)
-	if err != nil || !live.Installed() {
-		return err
-	}
-	return converge.InstallDNS(ctx, h, client, node, patches)
 }

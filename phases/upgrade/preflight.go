@@ -22,10 +22,7 @@ import (
 	"slipway/app/check/preflight"
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
-	"slipway/app/converge/rollout"
-	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/patch"
 	"slipway/app/node"
 	"slipway/app/node/resolve"
 	"slipway/app/objects/addon"
@@ -39,7 +36,7 @@ import (
 const readyTimeout = 25 * time.Second
 
 // enforcePolicy holds whichever phases run, since nothing may skip a minor.
-func (s *Upgrade) enforcePolicy(h *host.Host) error {
+func (s *Upgrade) enforcePolicy(_ context.Context, h *host.Host) error {
 	if !s.Node.ControlPlane {
 		return nil
 	}
@@ -75,64 +72,74 @@ func (s *Upgrade) wouldUndoLastUpgrade(h *host.Host) bool {
 }
 
 func (s *Upgrade) preflight(ctx context.Context, h *host.Host) error {
-	if !s.Node.ControlPlane {
-		return s.checkWorker(ctx, h)
-	}
-	h.Log.Infof("Checking this node and the cluster for Kubernetes %s", s.Node.Release)
+	what := map[bool]string{false: "this node", true: "this node and the cluster"}[s.Node.ControlPlane]
+	h.Log.Infof("Checking %s for Kubernetes %s", what, s.Node.Release)
 	if err := s.check(ctx, h); err != nil {
 		return err
 	}
-	if err := s.showHandEdits(ctx, h); err != nil {
+	question := ""
+	if s.First {
+		question = fmt.Sprintf("Upgrade this node and the cluster's config from %s to %s?", s.before.Release, s.Node.Release)
+	}
+	if err := s.review(ctx, h, question); err != nil || !s.Node.ControlPlane {
 		return err
 	}
-	if s.First && !s.Options.ForceUpgrade && !h.DryRun() {
-		if err := h.Confirm("Upgrade this node and the cluster's config from %s to %s?", s.before.Release, s.Node.Release); err != nil {
-			return err
-		}
-	}
-	images := render.WithRunningEtcd(h, s.Node).Images()
-	if !*s.Options.EtcdUpgrade {
-		images = slices.DeleteFunc(images, func(image string) bool { return strings.Contains(image, "/etcd:") })
-	}
+	images := slices.DeleteFunc(s.withEtcdVersion(ctx, h, s.Node).Images(), func(image string) bool { return s.KeepEtcd && strings.Contains(image, "/etcd:") })
 	return preflight.Images(ctx, h, s.Node.Registration.CRISocket, images, s.Options.ImagePullPolicy, *s.Options.ImagePullSerial, s.Options.IgnorePreflightErrors)
 }
 
-// machineChecks judge the machine by the kubelet's config as the upgrade will write it.
-func (s *Upgrade) machineChecks(ctx context.Context, h *host.Host) ([]preflight.Check, error) {
-	files, _, err := kubelet.ConfigFiles(ctx, h.Trial(), s.Node, s.patches)
-	if err != nil {
-		return nil, err
-	}
-	settings, err := kubelet.SettingsWith(ctx, h, files)
-	return preflight.Upgrade(s.Node, settings), err
+func (s *Upgrade) withEtcdVersion(ctx context.Context, h *host.Host, target *api.Node) *api.Node {
+	return render.WithEtcdVersion(node.Description{Node: target}, node.Observe(ctx, h, target, nil))
 }
 
-func (s *Upgrade) checkWorker(ctx context.Context, h *host.Host) error {
-	h.Log.Infof("Checking this node for Kubernetes %s", s.Node.Release)
-	checks, err := s.machineChecks(ctx, h)
-	if err != nil {
-		return err
+// review shows, once, what the upgrade erases, and then asks the question, if there is one. It also asks before a whole
+// upgrade erases what may be a patch, on a node that has no record of its patches.
+func (s *Upgrade) review(ctx context.Context, h *host.Host, question string) error {
+	if s.reviewed {
+		return nil
 	}
-	return preflight.Run(ctx, h, checks, s.Options.IgnorePreflightErrors)
+	s.reviewed = true
+	var components []release.Component
+	if s.Includes("control-plane") || s.Includes("preflight") {
+		components = s.components()
+	}
+	if s.Includes("kubelet-config") || s.Includes("preflight") {
+		components = append(components, release.Kubelet)
+	}
+	unexplained, err := converge.ShowEdits(ctx, h, s.Description, s.before, components...)
+	switch {
+	case err != nil || s.Options.ForceUpgrade:
+		return err
+	case question != "" && !s.Agreed:
+		return h.Confirm("%s", question)
+	case unexplained && s.Whole() && !s.Remembered && !s.PatchesGiven:
+		return h.Confirm("This node has no record of its patches; to keep them, name their directory with --patches. Erase the difference above?")
+	}
+	return nil
 }
 
 func (s *Upgrade) check(ctx context.Context, h *host.Host) error {
-	checks, err := s.machineChecks(ctx, h)
+	// The machine is judged by the kubelet's config as the upgrade will write it.
+	settings, err := converge.KubeletSettings(ctx, h, s.Description)
+	checks := preflight.Upgrade(s.Node, settings)
+	if err != nil {
+		return err
+	} else if !s.Node.ControlPlane {
+		return preflight.Run(ctx, h, checks, s.Options.IgnorePreflightErrors)
+	}
+	plan, err := s.plan(ctx, h.Trial())
 	if err != nil {
 		return err
 	}
-	pods, err := s.replacements(ctx, h)
-	if err != nil {
-		return err
-	}
+	edits := plan.Objections(converge.Address, converge.Data)
 	checks = append(checks, preflight.Check{Name: "Config", Run: s.checkConfig}, preflight.Check{
 		Name: "ManifestEdits", Run: func(context.Context, *host.Host) (result preflight.Result) {
-			for _, objection := range converge.Objections(pods, converge.Address, converge.Data) {
+			for _, objection := range edits {
 				result.Errors = append(result.Errors, objection.Reason+"; "+cmp.Or(objection.Fix, converge.KeepSettingAdvice))
 			}
 			return result
 		}})
-	if s.client != nil {
+	if s.Client != nil {
 		checks = append(checks,
 			preflight.Check{Name: "ControlPlaneNodesReady", Run: s.checkNodesReady},
 			preflight.Check{Name: "ControlPlaneHealth", Run: checkComponents},
@@ -142,13 +149,13 @@ func (s *Upgrade) check(ctx context.Context, h *host.Host) error {
 	if err := preflight.Run(ctx, h, checks, s.Options.IgnorePreflightErrors); err != nil {
 		return err
 	}
-	return s.checkEtcd(ctx, h, pods)
+	return s.checkEtcd(ctx, h, plan)
 }
 
 // checkConfig finds what the target version refuses in the stored config.
-func (s *Upgrade) checkConfig(_ context.Context, h *host.Host) (result preflight.Result) {
+func (s *Upgrade) checkConfig(ctx context.Context, h *host.Host) (result preflight.Result) {
 	own := &api.InitConfiguration{LocalAPIEndpoint: s.Node.Local, Patches: s.Node.Patches}
-	cfg := &api.Config{Init: own, Cluster: &render.WithRunningEtcd(h, s.Node).Cluster, Kubelet: s.Node.Kubelet}
+	cfg := &api.Config{Init: own, Cluster: &s.withEtcdVersion(ctx, h, s.Node).Cluster, Kubelet: s.Node.Kubelet}
 	cfg.Default()
 	fatal, _ := validate.Config(cfg, resolve.Machine(h)).Split(api.Error)
 	for _, problem := range fatal {
@@ -162,7 +169,7 @@ func (s *Upgrade) checkNodesReady(ctx context.Context, h *host.Host) preflight.R
 		return preflight.Result{}
 	}
 	err := wait.For(ctx, h.Log, "the control-plane nodes", readyTimeout, func(ctx context.Context) error {
-		nodes, err := s.client.Core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: api.ControlPlaneRole})
+		nodes, err := s.Client.Core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: api.ControlPlaneRole})
 		if err != nil {
 			return err
 		}
@@ -196,7 +203,7 @@ func (s *Upgrade) checkingDNS(check func(addon.LiveDNS, *api.Node) preflight.Res
 		if s.Node.Cluster.DNS.Disabled || !s.Includes("addon/coredns") {
 			return preflight.Result{}
 		}
-		live, err := addon.FindDNS(ctx, h, s.client)
+		live, err := addon.FindDNS(ctx, h, s.Client)
 		if err != nil {
 			return preflight.Failf("%v", err)
 		}
@@ -219,31 +226,33 @@ func corefileMigrates(live addon.LiveDNS, node *api.Node) preflight.Result {
 }
 
 // checkEtcd cannot be ignored: it is about the quorum, and about an etcd that could not start.
-func (s *Upgrade) checkEtcd(ctx context.Context, h *host.Host, pods []converge.Replacement) error {
+func (s *Upgrade) checkEtcd(ctx context.Context, h *host.Host, plan *converge.Plan) error {
 	if s.Node.Cluster.Etcd.External != nil {
 		h.Log.Warnf("etcd is external, so no snapshot of it is saved; take one yourself first")
 	}
-	if err := converge.Refuse(pods, converge.Start); err != nil {
+	if err := cmp.Or(plan.Refuse(converge.Start), s.FindRestarts(ctx, h.Trial(), plan)); err != nil {
 		return err
 	}
-	if s.client == nil || pods[0].Component != release.Etcd {
+	s.Warn(h, plan)
+	if s.Client == nil || s.components()[0] != release.Etcd {
 		return nil
 	}
-	client, own, members, err := node.OwnMember(ctx, h, s.Node)
+	client, members, err := node.ExamineEtcd(ctx, h, s.Node, node.RestartTimeout)
 	if err != nil {
 		return err
 	}
 	client.Close()
-	if !members.HasQuorum() {
+	if plan.Facts.Members = node.Known(members); !members.HasQuorum() {
 		return members.Unhealthy()
 	}
-	target, targetErr := release.ParseEtcd(manifest.Tag(pods[0].Next))
+	now, next := plan.Pods(release.Etcd)
+	target, targetErr := release.ParseEtcd(manifest.Tag(cmp.Or(next, now)))
 	for _, member := range members {
 		running, err := release.ParseEtcd(member.Version)
 		if err != nil || targetErr != nil {
 			continue
 		}
-		if member.ID == own.ID && target.Minor() < running.Minor() {
+		if member.Own && target.Minor() < running.Minor() {
 			return report.WithFix(fmt.Errorf("etcd runs %s, and would go back to %s", running, target), "pass --etcd-upgrade=false, or set etcd.local.imageTag")
 		}
 		if wanted, short := running.WantedBefore(target); short {
@@ -251,34 +260,5 @@ func (s *Upgrade) checkEtcd(ctx context.Context, h *host.Host, pods []converge.R
 				member.Label(), running, wanted, target)
 		}
 	}
-	return rollout.CanSpare(members, own)
-}
-
-// showHandEdits prints how each manifest differs from what the config gives for the version that it runs.
-func (s *Upgrade) showHandEdits(ctx context.Context, h *host.Host) error {
-	pods, err := s.replacements(ctx, h)
-	if err != nil {
-		return err
-	}
-	for _, pod := range pods {
-		if pod.Now == nil || manifest.Same(pod.Now, pod.Next) {
-			continue
-		}
-		before := *s.before
-		if running, err := manifest.ReleaseOf(pod.Now); err == nil && pod.Component != release.Etcd {
-			before.Release = running
-		}
-		unedited, err := converge.Replacements(ctx, h.Trial(), &before, s.patches, []release.Component{pod.Component})
-		if err != nil {
-			// Patches for the new version need not fit the old one.
-			if unedited, err = converge.Replacements(ctx, h.Trial(), &before, &patch.Set{}, []release.Component{pod.Component}); err != nil {
-				return err
-			}
-		}
-		manifest.Container(unedited[0].Next).Image = manifest.Container(pod.Now).Image
-		if diff := converge.PodDiff(pod.Component, pod.Now, unedited[0].Next, 1); diff != "" {
-			h.Log.Warnf("%s is not what the config and the patches give, and the upgrade erases the difference:\n%s", manifest.Path(pod.Component), strings.TrimSpace(diff))
-		}
-	}
-	return nil
+	return plan.Refuse(converge.Quorum)
 }

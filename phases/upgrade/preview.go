@@ -18,25 +18,35 @@ import (
 
 // Diff prints how the upgrade would change each manifest.
 func (s *Upgrade) Diff(ctx context.Context, h *host.Host, context int) error {
-	if err := s.prepare(ctx, h); err != nil {
+	if err := s.look(ctx, h); err != nil {
 		return err
 	}
-	pods, err := s.replacements(ctx, h.AsDryRun())
-	if err != nil {
-		return err
-	}
-	for _, pod := range pods {
-		if _, err := io.WriteString(s.Stdout, converge.PodDiff(pod.Component, pod.Now, pod.Next, context)); err != nil {
-			return err
+	s.Options.CertificateRenewal = new(false)
+	plan, err := s.plan(ctx, h.AsDryRun())
+	for _, component := range s.components() {
+		if err != nil {
+			break
+		}
+		if now, next := plan.Pods(component); next != nil {
+			_, err = io.WriteString(s.Stdout, converge.PodDiff(component, now, next, context))
 		}
 	}
-	return nil
+	return err
+}
+
+// look is prepare for a command that changes nothing.
+func (s *Upgrade) look(ctx context.Context, h *host.Host) error {
+	if err := s.Recall(h, s.Options.Patches); err != nil {
+		return err
+	}
+	return s.prepare(ctx, h)
 }
 
 // Plan lists the upgrades that are possible, and warns of what would stand in their way.
 // It uses the network only if no version was given.
 func (s *Upgrade) Plan(ctx context.Context, h *host.Host) ([]output.AvailableUpgrade, error) {
-	if err := s.prepare(ctx, h); err != nil {
+	s.Options.CertificateRenewal = new(true)
+	if err := s.look(ctx, h); err != nil {
 		return nil, err
 	}
 	if err := s.check(ctx, h.AsDryRun()); err != nil {
@@ -59,8 +69,8 @@ func (s *Upgrade) Plan(ctx context.Context, h *host.Host) ([]output.AvailableUpg
 			continue
 		}
 		target, etcdTag := render.AtVersion(report.Discard(), s.Node, version), ""
-		if *s.Options.EtcdUpgrade && target.Cluster.Etcd.Local != nil {
-			etcdTag = api.ImageTag(render.WithRunningEtcd(h, target).EtcdImage())
+		if !s.KeepEtcd && target.Cluster.Etcd.Local != nil {
+			etcdTag = api.ImageTag(s.withEtcdVersion(ctx, h, target).EtcdImage())
 		}
 		plans = append(plans, versions.Plan(s.versions, target, fmt.Sprintf("version in the v1.%d series", version.Version.Minor()), etcdTag))
 	}

@@ -20,7 +20,6 @@ import (
 	"slipway/app/converge"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/patch"
 	"slipway/app/node"
 	"slipway/app/objects/versions"
 	"slipway/app/render"
@@ -29,8 +28,9 @@ import (
 
 // Rollback returns a node's Kubernetes components to the state that its last upgrade saved.
 type Rollback struct {
-	Timeouts   api.Timeouts
-	Patches    api.Patches
+	Timeouts api.Timeouts
+	// Given are patches for kube-proxy, in place of those that the node had.
+	Given      api.Patches
 	Kubeconfig string
 
 	converge.Change
@@ -42,8 +42,7 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 	if err := preflight.RequireRoot(ctx, h, nil); err != nil {
 		return err
 	}
-	patches, err := patch.Load(h, s.Patches.Directory)
-	if err != nil {
+	if err := s.Recall(h, s.Given); err != nil {
 		return err
 	}
 	if err := s.choose(h); err != nil {
@@ -59,7 +58,8 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 	s.Node.Timeouts = s.Timeouts
 	path := node.Kubeconfig(h, s.Kubeconfig)
 	if s.Saved.State != checkpoint.RollingBack {
-		if err := s.check(ctx, h, s.connect(ctx, h, path)); err != nil {
+		s.Client = s.connect(ctx, h, path)
+		if err := s.check(ctx, h, s.Client); err != nil {
 			return err
 		}
 	}
@@ -69,7 +69,7 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 	if err := s.RollBack(ctx, h); err != nil {
 		return err
 	}
-	if err := s.revertCluster(ctx, h, path, patches); err != nil || h.DryRun() {
+	if err := s.revertCluster(ctx, h, path); err != nil || h.DryRun() {
 		return err
 	}
 	h.Log.Infof("This node is back at Kubernetes %s", s.from)
@@ -176,7 +176,7 @@ func (s *Rollback) clusterReasons(ctx context.Context, h *host.Host, client *clu
 
 // revertCluster takes back kube-proxy, which may not be newer than any API server, and the version
 // that upgrade apply stored. CoreDNS stays: it serves both, and its Corefile only migrates forward.
-func (s *Rollback) revertCluster(ctx context.Context, h *host.Host, kubeconfig string, patches *patch.Set) error {
+func (s *Rollback) revertCluster(ctx context.Context, h *host.Host, kubeconfig string) error {
 	timeout := s.Timeouts.KubernetesAPICall.Duration
 	if !s.Node.ControlPlane || h.DryRun() && node.ConnectIfUp(ctx, h, kubeconfig, timeout) == nil {
 		return nil
@@ -196,7 +196,13 @@ func (s *Rollback) revertCluster(ctx context.Context, h *host.Host, kubeconfig s
 		return err
 	}
 	if running.Proxy != api.ImageTag(old.Image(release.Proxy)) {
-		if err := converge.UpgradeProxy(ctx, h, client, old, patches); err != nil {
+		// The node's record has gone back with its files.
+		before := node.Description{Node: old}
+		err := before.Recall(h, s.Given)
+		if err == nil {
+			err = converge.KubeProxy.Ensure(ctx, h, client, before, converge.Update)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -13,13 +13,11 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
-	"slipway/app/base/lazy"
 	"slipway/app/base/report"
 	"slipway/app/check/preflight"
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/patch"
 	"slipway/app/node"
 	"slipway/app/node/resolve"
 	"slipway/app/objects/versions"
@@ -34,8 +32,10 @@ import (
 type Upgrade struct {
 	phases.Workflow
 	// First is set for upgrade apply. For upgrade node only the UpgradeNode of Options counts.
-	First      bool
-	Options    api.UpgradeApply
+	First   bool
+	Options api.UpgradeApply
+	// EtcdChosen means that a flag or a field has set EtcdUpgrade, which the node then remembers.
+	EtcdChosen bool
 	Timeouts   api.Timeouts
 	Kubeconfig string
 	// Stdout receives what was asked for by name: the config, a plan or a diff.
@@ -43,12 +43,10 @@ type Upgrade struct {
 
 	converge.Change
 	// before is the node at the version that it runs now. Change.Node is at the target.
-	before *api.Node
-	// client is nil in a dry run that found no cluster.
-	client   *cluster.Client
-	patches  *patch.Set
+	before   *api.Node
 	versions versions.Versions
-	pods     lazy.Value[[]converge.Replacement]
+	// reviewed means that what the upgrade erases has been shown.
+	reviewed bool
 }
 
 // Phases lists what the command does.
@@ -57,15 +55,15 @@ func (s *Upgrade) Phases() []phases.Phase {
 		preflight    = phases.Phase{Name: "preflight", Summary: "Check the node and the cluster, and pull the images", Run: s.preflight}
 		controlPlane = phases.Phase{Name: "control-plane", Summary: "Save the present state, renew the certificates, and replace etcd and the control plane", Run: s.controlPlane}
 		uploadConfig = phases.Phase{Name: "upload-config", Summary: "Store the configuration in the cluster", Sub: []phases.Phase{
-			{Name: "kubeadm", Summary: "Store the ClusterConfiguration", Run: s.calling(converge.StoreClusterConfig)},
+			{Name: "kubeadm", Summary: "Store the ClusterConfiguration", Run: s.storeConfig},
 			{Name: "kubelet", Summary: "Store the kubelets' configuration and this node's CRI socket", Run: s.calling(converge.StoreKubeletConfig)},
 		}}
 		kubeconfig    = phases.Phase{Name: "kubeconfig", Hidden: true, Run: s.pointKubeletAtLocalAPI}
 		kubeletConfig = phases.Phase{Name: "kubelet-config", Summary: "Write the kubelet's config and flags for the new version", Run: s.kubeletConfig}
 		rights        = phases.Phase{Name: "bootstrap-token", Summary: "Bring the rights of nodes up to date", Run: s.calling(grantNodeRights)}
 		addons        = phases.Phase{Name: "addon", Summary: "Upgrade the add-ons, once every control-plane node is upgraded", Sub: []phases.Phase{
-			{Name: "coredns", Summary: "Upgrade CoreDNS and migrate its Corefile", Run: s.afterLastNode("CoreDNS", upgradeDNS)},
-			{Name: "kube-proxy", Summary: "Upgrade kube-proxy", After: phases.AtOnce, Run: s.afterLastNode("kube-proxy", converge.UpgradeProxy)},
+			{Name: "coredns", Summary: "Upgrade CoreDNS and migrate its Corefile", Run: s.afterLastNode("CoreDNS", converge.CoreDNS)},
+			{Name: "kube-proxy", Summary: "Upgrade kube-proxy", After: phases.AtOnce, Run: s.afterLastNode("kube-proxy", converge.KubeProxy)},
 		}}
 		postUpgrade = phases.Phase{Name: "post-upgrade", Summary: "Wait until the API lists the new pods", Run: s.calling(converge.AwaitMirrorPods)}
 	)
@@ -87,16 +85,12 @@ func (s *Upgrade) Run(ctx context.Context, h *host.Host) error {
 	if err := preflight.RequireRoot(ctx, h, s.Options.IgnorePreflightErrors); err != nil {
 		return err
 	}
-	if err := s.Recover(ctx, h, s.Timeouts); err != nil {
+	// Scripts give no answer to those that never asked.
+	s.Agreed = !s.First || s.Options.ForceUpgrade || !s.Includes("preflight")
+	if err := s.Recover(ctx, h, s.Timeouts, s.Options.Patches); err != nil {
 		return err
 	}
-	if err := s.prepare(ctx, h); err != nil {
-		return err
-	}
-	if err := s.adoptCheckpoint(ctx, h); err != nil {
-		return err
-	}
-	if err := s.enforcePolicy(h); err != nil {
+	if err := phases.InOrder(ctx, h, s.prepare, s.adoptCheckpoint, s.enforcePolicy); err != nil {
 		return err
 	}
 	if err := s.RunPhases(ctx, h, s.Phases()); err != nil || h.DryRun() {
@@ -107,8 +101,10 @@ func (s *Upgrade) Run(ctx context.Context, h *host.Host) error {
 
 // prepare learns what the node is, and what it is to become.
 func (s *Upgrade) prepare(ctx context.Context, h *host.Host) (err error) {
-	if s.patches, err = patch.Load(h, s.Options.Patches.Directory); err != nil {
-		return err
+	if s.KubeletFlags = node.FlagsUpgraded; s.EtcdChosen {
+		s.KeepEtcd = !*s.Options.EtcdUpgrade
+	} else if s.KeepEtcd {
+		h.Log.Warnf("etcd stays at its version, as an earlier upgrade of this node was told; --etcd-upgrade=true ends that")
 	}
 	if err := s.readCluster(ctx, h); err != nil {
 		return err
@@ -136,15 +132,15 @@ func (s *Upgrade) prepare(ctx context.Context, h *host.Host) (err error) {
 	if running, err := manifest.Release(h); err == nil {
 		s.before = render.AtVersion(report.Discard(), s.before, running)
 	}
-	s.versions, err = versions.Survey(ctx, h, s.client, s.Node, configured)
+	s.versions, err = versions.Survey(ctx, h, s.Client, s.Node, configured)
 	return err
 }
 
 func (s *Upgrade) readCluster(ctx context.Context, h *host.Host) (err error) {
 	path, timeout := node.Kubeconfig(h, s.Kubeconfig), s.Timeouts.KubernetesAPICall.Duration
 	if !h.DryRun() || node.ConnectIfUp(ctx, h, path, timeout) != nil {
-		if s.client, err = cluster.Open(h, path, timeout); err == nil {
-			s.before, err = node.Read(ctx, h, s.client)
+		if s.Client, err = cluster.Open(h, path, timeout); err == nil {
+			s.before, err = node.Read(ctx, h, s.Client)
 		}
 		return err
 	}
@@ -180,7 +176,7 @@ func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) error {
 	if s.Saved != nil {
 		return nil
 	}
-	if err := s.client.CheckConfigUnchanged(ctx, h); err != nil {
+	if err := s.review(ctx, h, ""); err != nil {
 		return err
 	}
 	record := checkpoint.Checkpoint{Command: checkpoint.UpgradeNode, From: s.before.Release.String(), To: s.Node.Release.String()}
@@ -188,7 +184,7 @@ func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) error {
 		record.Command = checkpoint.UpgradeApply
 	}
 	if s.Node.ControlPlane {
-		local, err := s.client.At(s.Node.LocalEndpoint().URL())
+		local, err := s.Client.At(s.Node.LocalEndpoint().URL())
 		if err != nil {
 			return err
 		}
@@ -198,10 +194,26 @@ func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) error {
 	} else if running, err := resolve.Installed(ctx, h); err == nil {
 		record.From = running.String()
 	}
-	return s.Save(ctx, h, record, true)
+	if err := s.Save(ctx, h, record, true); err != nil {
+		return err
+	}
+	return s.remember(ctx, h)
+}
+
+// remember makes no record of a node whose files have not all been reviewed, unless it has been told something to keep.
+func (s *Upgrade) remember(ctx context.Context, h *host.Host) error {
+	if !s.PatchesGiven && !s.KeepEtcd && !s.Remembered && (!s.Whole() || len(s.Skip) > 0) {
+		return nil
+	}
+	return s.Remember(ctx, h)
 }
 
 func (s *Upgrade) finish(ctx context.Context, h *host.Host) error {
+	if s.Includes("control-plane") || s.Includes("kubelet-config") {
+		if err := s.remember(ctx, h); err != nil {
+			return err
+		}
+	}
 	if s.Saved != nil {
 		if err := s.Saved.Mark(ctx, h, checkpoint.Done); err != nil {
 			return err
@@ -218,7 +230,7 @@ func (s *Upgrade) finish(ctx context.Context, h *host.Host) error {
 func (s *Upgrade) nextStep(ctx context.Context, h *host.Host) string {
 	const install = "install that version of the kubelet here and restart it"
 	if s.Node.ControlPlane {
-		behind, err := versions.Behind(ctx, h, s.client.Within(node.ShortTimeout), s.Node)
+		behind, err := versions.Behind(ctx, h, s.Client.Within(node.ShortTimeout), s.Node)
 		if len(behind) > 0 {
 			return fmt.Sprintf("run `slipway upgrade node` on %s; only then %s", strings.Join(behind, ", "), install)
 		}

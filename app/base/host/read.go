@@ -9,6 +9,11 @@ import (
 	"time"
 )
 
+// Reader gives the content of files: a Host, or what has been observed of one.
+type Reader interface {
+	ReadFile(path string) ([]byte, error)
+}
+
 // ReadFile returns a file's content. The error for an absent file matches fs.ErrNotExist.
 func (h *Host) ReadFile(path string) ([]byte, error) {
 	if file, overlaid := h.inOverlay(path); overlaid {

@@ -17,8 +17,8 @@ var ErrNoInitSystem = errors.New("found neither systemctl nor rc-service")
 type Service struct {
 	Exists, Enabled, Running bool
 	// State is systemd's own word, such as "running", "auto-restart" or "failed".
-	State      string
-	ExitStatus int
+	State           string
+	ExitStatus, PID int
 	// Started is when the newest main process began, or zero.
 	Started time.Time
 }
@@ -59,7 +59,7 @@ func (h *Host) ControlService(ctx context.Context, verb Verb, name string) error
 
 func (h *Host) systemdService(ctx context.Context, name string) (Service, error) {
 	output, err := h.Output(ctx, "systemctl", "show",
-		"--property=LoadState,UnitFileState,SubState,ExecMainStatus,ExecMainStartTimestampMonotonic", name)
+		"--property=LoadState,UnitFileState,SubState,MainPID,ExecMainStatus,ExecMainStartTimestampMonotonic", name)
 	if err != nil {
 		return Service{}, err
 	}
@@ -75,6 +75,7 @@ func (h *Host) systemdService(ctx context.Context, name string) (Service, error)
 		State:   properties["SubState"],
 	}
 	service.ExitStatus, _ = strconv.Atoi(properties["ExecMainStatus"])
+	service.PID, _ = strconv.Atoi(properties["MainPID"])
 	var now unix.Timespec
 	if micros, _ := strconv.ParseInt(properties["ExecMainStartTimestampMonotonic"], 10, 64); micros > 0 && unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) == nil {
 		service.Started = time.Now().Add(time.Duration(micros)*time.Microsecond - time.Duration(now.Nano()))

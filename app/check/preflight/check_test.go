@@ -20,7 +20,8 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/machine/kubelet"
-	"slipway/app/machine/patch"
+	nodes "slipway/app/node"
+	"slipway/app/render"
 )
 
 // newHost is a root with these files, on which only the programs among them, in /bin, can be run.
@@ -54,12 +55,12 @@ const unit = "ExecStart={ argv[]=kubelet --config=/var/lib/kubelet/config.yaml $
 
 func plannedSettings(t *testing.T, h *host.Host, node *api.Node) kubelet.Settings {
 	t.Helper()
-	files, _, filesErr := kubelet.ConfigFiles(t.Context(), h, node, &patch.Set{})
-	settings, err := kubelet.SettingsWith(t.Context(), h, files)
-	if err := errors.Join(filesErr, err); err != nil {
+	files, err := render.Files(h.Log, nodes.Description{Node: node, KubeletFlags: nodes.FlagsKept}, nodes.Observe(t.Context(), h, node, nil), release.Kubelet)
+	after := h.Trial()
+	if err := errors.Join(err, after.WriteFiles(t.Context(), files)); err != nil {
 		t.Fatal(err)
 	}
-	return settings
+	return kubelet.ReadSettings(t.Context(), after)
 }
 
 // verdict is "", or the findings, each after "error: " or "warning: ".

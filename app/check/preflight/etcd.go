@@ -3,7 +3,6 @@ package preflight
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -16,6 +15,7 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/web"
+	"slipway/app/client/etcd"
 )
 
 const (
@@ -29,47 +29,25 @@ func WithoutExternalEtcd(checks []Check) []Check {
 	return slices.DeleteFunc(slices.Clone(checks), func(check Check) bool { return strings.HasPrefix(check.Name, externalEtcdPrefix) })
 }
 
-func externalEtcdChecks(etcd *api.ExternalEtcd) []Check {
+func externalEtcdChecks(external *api.ExternalEtcd) []Check {
 	return []Check{
 		{externalEtcdPrefix + "ClientCertificates", func(_ context.Context, h *host.Host) Result {
-			if _, err := etcdTLS(h, etcd); err != nil {
+			if _, err := etcd.ExternalTLS(h, external); err != nil {
 				return Failf("%v; put there the files that etcd.external names", err)
 			}
 			return Result{}
 		}},
 		{externalEtcdPrefix + "Version", func(ctx context.Context, h *host.Host) Result {
-			config, err := etcdTLS(h, etcd)
+			config, err := etcd.ExternalTLS(h, external)
 			if err != nil {
 				return Warnf("not checked, for lack of the client certificates")
 			}
-			if len(etcd.HTTPEndpoints) > 0 {
-				return checkEtcdVersions(ctx, config, etcd.HTTPEndpoints)
+			if len(external.HTTPEndpoints) > 0 {
+				return checkEtcdVersions(ctx, config, external.HTTPEndpoints)
 			}
-			return checkEtcdVersions(ctx, config, etcd.Endpoints)
+			return checkEtcdVersions(ctx, config, external.Endpoints)
 		}},
 	}
-}
-
-func etcdTLS(h *host.Host, etcd *api.ExternalEtcd) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if etcd.CAFile != "" {
-		ca, err := h.ReadFile(etcd.CAFile)
-		if err != nil {
-			return nil, err
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(ca) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", etcd.CAFile)
-		}
-	}
-	if etcd.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(h.Path(etcd.CertFile), h.Path(etcd.KeyFile))
-		if err != nil {
-			return nil, fmt.Errorf("%s and %s: %w", etcd.CertFile, etcd.KeyFile, err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
 }
 
 // checkEtcdVersions only warns about a silent member while another answers, since the API server can then work.

@@ -11,9 +11,9 @@ import (
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/app/client/cluster"
-	"slipway/app/internal/fixture"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/pki"
+	"slipway/internal/fixture"
 )
 
 // The first connection stands for the one that a load balancer gives to a sick API server.

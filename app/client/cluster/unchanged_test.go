@@ -6,9 +6,9 @@ import (
 
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"slipway/app/internal/fixture"
 	"slipway/app/client/cluster"
 	"slipway/app/machine/kubeconfig"
+	"slipway/internal/fixture"
 )
 
 func TestANewerStoredConfigIsNotOverwritten(t *testing.T) {

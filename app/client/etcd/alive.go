@@ -41,8 +41,8 @@ func Listens(ctx context.Context, address string, trusted *x509.CertPool) bool {
 }
 
 // CheckOthersGone fails while a member other than local is alive: a new cluster beside it would split the data in two.
-func (ms Members) CheckOthersGone(ctx context.Context, h *host.Host, certs pki.Dir, local Local) error {
-	authorities, err := pki.ReadCerts(h, certs.Cert(pki.EtcdCA))
+func (ms Members) CheckOthersGone(ctx context.Context, h *host.Host, local Local) error {
+	authorities, err := pki.ReadCerts(h, local.certs.Cert(pki.EtcdCA))
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ package etcd
 import (
 	"context"
 	"crypto/tls"
-	"errors"
+	"crypto/x509"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,7 +23,6 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/client/cluster"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/pki"
 )
 
 // callTimeout bounds one request. Etcd answers in milliseconds, or not at all.
@@ -31,35 +30,61 @@ const callTimeout = 3 * time.Second
 
 // Client talks to the members of one etcd cluster.
 type Client struct {
-	etcd *clientv3.Client
-	tls  *tls.Config
+	// Local is this node's member, whether or not it has joined. It is zero for an external etcd.
+	Local Local
+	etcd  *clientv3.Client
+	tls   *tls.Config
 	// timeout bounds the retries of each operation.
 	timeout time.Duration
 }
 
-// Connect does not wait for a member: the first call shows whether one answers.
-func Connect(h *host.Host, certs pki.Dir, endpoints []string, timeout time.Duration) (*Client, error) {
-	if len(endpoints) == 0 {
-		return nil, errors.New("found no etcd member to talk to")
+// Connect returns a client for the member that an etcd pod describes, or for the etcd that an API server's pod calls.
+// Endpoints, if any, are asked instead. It does not wait for a member: the first call shows whether one answers.
+func Connect(h *host.Host, pod *corev1.Pod, timeout time.Duration, endpoints ...string) (_ *Client, err error) {
+	client, args := &Client{timeout: timeout}, manifest.Args(pod)
+	urls := strings.Split(args.Get("etcd-servers"), ",")
+	if args.Has("etcd-servers") {
+		file := func(flag string) string {
+			path, _ := manifest.HostPath(pod, args.Get(flag))
+			return path
+		}
+		client.tls, err = ExternalTLS(h, &api.ExternalEtcd{CAFile: file("etcd-cafile"), CertFile: file("etcd-certfile"), KeyFile: file("etcd-keyfile")})
+	} else {
+		client.Local = LocalOf(pod)
+		urls = client.Local.ClientURLs
+		client.tls, err = client.Local.certs.EtcdClientTLS(h)
 	}
-	config, err := certs.EtcdClientTLS(h)
 	if err != nil {
 		return nil, fmt.Errorf("cannot load the client certificate for etcd: %w", err)
 	}
-	client := &Client{tls: config, timeout: timeout}
-	client.etcd, err = client.dial(endpoints...)
+	if len(endpoints) > 0 {
+		urls = endpoints
+	}
+	client.etcd, err = client.dial(urls...)
 	return client, err
 }
 
-// ConnectLocal returns a client that starts from this node's own member, and that member.
-func ConnectLocal(h *host.Host, certs pki.Dir, timeout time.Duration) (*Client, Local, error) {
-	pod, err := manifest.Read(h, release.Etcd)
-	if err != nil {
-		return nil, Local{}, err
+// ExternalTLS loads the files with which the API server calls an external external.
+func ExternalTLS(h *host.Host, external *api.ExternalEtcd) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if external.CAFile != "" {
+		ca, err := h.ReadFile(external.CAFile)
+		if err != nil {
+			return nil, err
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(ca) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", external.CAFile)
+		}
 	}
-	local := LocalOf(pod)
-	client, err := Connect(h, certs, local.ClientURLs, timeout)
-	return client, local, err
+	if external.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(h.Path(external.CertFile), h.Path(external.KeyFile))
+		if err != nil {
+			return nil, fmt.Errorf("%s and %s: %w", external.CertFile, external.KeyFile, err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
 }
 
 // Within returns the same client with another bound on its retries.
@@ -89,28 +114,12 @@ func (c *Client) dial(endpoints ...string) (*clientv3.Client, error) {
 	})
 }
 
-// Local is the member that a manifest describes.
-type Local struct {
-	Name, PeerURL, DataDir string
-	ClientURLs             []string
-}
-
-// LocalOf reads the member from its pod.
-func LocalOf(pod *corev1.Pod) Local {
-	args := manifest.Args(pod)
-	peerURL, _, _ := strings.Cut(args.Get("initial-advertise-peer-urls"), ",")
-	return Local{
-		Name: args.Get("name"), PeerURL: peerURL, DataDir: manifest.EtcdDataDir(pod),
-		ClientURLs: strings.Split(args.Get("advertise-client-urls"), ","),
-	}
-}
-
-// HasData reports whether a member has ever run on the data directory.
-func HasData(h *host.Host, dataDir string) bool { return dataDir != "" && h.Exists(dataDir+"/member") }
-
 // Endpoints asks Kubernetes where the members are. A member's pod can be late to appear there,
 // so the API servers' own addresses are candidates too.
 func Endpoints(ctx context.Context, h *host.Host, client *cluster.Client) ([]string, error) {
+	if client == nil {
+		return nil, nil
+	}
 	pods, err := client.StaticPods(ctx, h, release.Etcd)
 	if err != nil {
 		return nil, err

@@ -2,10 +2,16 @@ package etcd
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
+	"path"
+	"strings"
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"slipway/app/base/host"
@@ -15,58 +21,156 @@ import (
 const (
 	// lockKey lies outside /registry, where Kubernetes keeps its objects. Its value names the holder.
 	lockKey = "/slipway/v1/restart-lock"
-	// lockSeconds is how long the lock outlives a holder that was killed.
-	lockSeconds = 60
+	// lockLife is how long the lock outlives a holder that was killed.
+	lockLife = time.Minute
 )
 
-// Lock takes the cluster-wide right to restart a member or an API server. It is kept in etcd
-// itself, since the API may be down. A holder of the same name is an earlier run on this node, and gives way.
-func (c *Client) Lock(ctx context.Context, h *host.Host, holder string, timeout time.Duration) (unlock func(), err error) {
-	var lease *clientv3.LeaseGrantResponse
-	if err := c.change(ctx, h, "a lease from etcd", func(ctx context.Context) (err error) {
-		lease, err = c.etcd.Grant(ctx, lockSeconds)
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	alive, stop := context.WithCancel(context.WithoutCancel(ctx))
-	unlock = func() {
-		stop()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
-		defer cancel()
-		// A lease that cannot be revoked expires.
-		_, _ = c.etcd.Revoke(ctx, lease.ID)
-	}
-	if _, err = c.etcd.KeepAlive(alive, lease.ID); err == nil {
-		var announce sync.Once
-		err = wait.For(ctx, h.Log, "this node's turn to restart", timeout, func(ctx context.Context) error {
-			other, err := c.tryLock(ctx, holder, lease.ID)
-			if err != nil || other == "" {
-				return err
-			}
-			announce.Do(func() { h.Log.Infof("Waiting while %s restarts its etcd member or API server", other) })
-			return fmt.Errorf("%s holds %s", other, lockKey)
-		})
-	}
-	if err != nil {
-		unlock()
-		return nil, err
-	}
-	return unlock, nil
+// lock is held through lockKey with a lease. An etcd with an alarm grants neither, but still stores roles, so
+// there it is held through an empty role called lockKey/HOLDER/RANDOM, which a live holder keeps replacing.
+// Whoever has made a claim of either kind holds the lock only if a second look finds no other.
+type lock struct {
+	*clientv3.Client
+	holder string
+	lease  clientv3.LeaseID
+	role   string
+	// firstSeen is when each role of another holder was.
+	firstSeen map[string]time.Time
 }
 
-// tryLock returns the other holder, or "" once the lock is this one's.
-func (c *Client) tryLock(ctx context.Context, holder string, lease clientv3.LeaseID) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+// Lock takes the cluster-wide right to restart control-plane components. It is kept in etcd itself,
+// since the API may be down. A holder of the same name is an earlier run on this node, and gives way.
+func (c *Client) Lock(ctx context.Context, h *host.Host, holder string, timeout time.Duration) (unlock func(), err error) {
+	l := &lock{Client: c.etcd, holder: holder, firstSeen: map[string]time.Time{}}
+	var announce sync.Once
+	silent := wait.GracePeriod{Limit: c.timeout}
+	err = wait.For(ctx, h.Log, "this node's turn to restart", timeout, func(ctx context.Context) error {
+		other, err := l.try(ctx)
+		if err != nil || other == "" {
+			// While etcd is away, a live holder cannot replace its role.
+			clear(l.firstSeen)
+			return silent.Check(err)
+		}
+		silent.Since = time.Time{}
+		announce.Do(func() { h.Log.Infof("Waiting while %s restarts its control plane", other) })
+		return fmt.Errorf("%s holds %s", other, lockKey)
+	})
+	if err != nil {
+		return nil, err
+	}
+	held, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var renewing sync.WaitGroup
+	renewing.Go(func() { l.renew(held) })
+	return func() {
+		stop()
+		renewing.Wait()
+		l.release(held)
+	}, nil
+}
+
+// try returns the other holder, or "" once the lock is this one's.
+func (l *lock) try(ctx context.Context) (other string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
-	take := []clientv3.Op{clientv3.OpPut(lockKey, holder, clientv3.WithLease(lease))}
-	takeOver := clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.Value(lockKey), "=", holder)}, take, []clientv3.Op{clientv3.OpGet(lockKey)})
-	response, err := c.etcd.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(lockKey), "=", 0)).Then(take...).Else(takeOver).Commit()
-	if err != nil || response.Succeeded {
+	if other, err = l.rival(ctx); other != "" || err != nil {
+		return other, err
+	}
+	if err = l.claimKey(ctx); errors.Is(err, rpctypes.ErrNoSpace) || errors.Is(err, rpctypes.ErrCorrupt) {
+		err = l.claimRole(ctx)
+	}
+	if err == nil {
+		other, err = l.rival(ctx)
+	}
+	if other != "" || err != nil {
+		l.release(ctx)
+		// Two that gave way to each other must not meet again.
+		time.Sleep(mathrand.N(200 * time.Millisecond))
+	}
+	return other, err
+}
+
+func (l *lock) claimKey(ctx context.Context) error {
+	lease, err := l.Grant(ctx, int64(lockLife.Seconds()))
+	if err != nil {
+		return err
+	}
+	l.lease = lease.ID
+	isFree := clientv3.Compare(clientv3.CreateRevision(lockKey), "=", 0)
+	response, err := l.Txn(ctx).If(isFree).Then(clientv3.OpPut(lockKey, l.holder, clientv3.WithLease(l.lease))).Commit()
+	if err == nil && !response.Succeeded {
+		return errors.New("another node was quicker")
+	}
+	return err
+}
+
+func (l *lock) claimRole(ctx context.Context) error {
+	role := path.Join(lockKey, l.holder, rand.Text())
+	_, err := l.RoleAdd(ctx, role)
+	if err == nil {
+		l.role = role
+	}
+	return err
+}
+
+// rival names another holder with a claim. It removes this node's earlier claims, and the roles of holders that have died.
+func (l *lock) rival(ctx context.Context) (other string, err error) {
+	switch key, err := l.Get(ctx, lockKey); {
+	case errors.Is(err, rpctypes.ErrCorrupt), err == nil && len(key.Kvs) == 0:
+	case err != nil:
+		return "", err
+	case string(key.Kvs[0].Value) != l.holder:
+		other = string(key.Kvs[0].Value)
+	case clientv3.LeaseID(key.Kvs[0].Lease) != l.lease:
+		_, _ = l.Revoke(ctx, clientv3.LeaseID(key.Kvs[0].Lease))
+	}
+	list, err := l.RoleList(ctx)
+	if errors.Is(err, rpctypes.ErrPermissionDenied) {
+		return other, nil
+	} else if err != nil {
 		return "", err
 	}
-	if inner := response.Responses[0].GetResponseTxn(); !inner.Succeeded {
-		return string(inner.Responses[0].GetResponseRange().Kvs[0].Value), nil
+	for _, role := range list.Roles {
+		holder, isClaim := strings.CutPrefix(path.Dir(role), lockKey+"/")
+		if l.firstSeen[role].IsZero() {
+			l.firstSeen[role] = time.Now()
+		}
+		switch {
+		case !isClaim || role == l.role:
+		case holder == l.holder || time.Since(l.firstSeen[role]) > lockLife:
+			_, _ = l.RoleDelete(ctx, role)
+		default:
+			other = holder
+		}
 	}
-	return "", nil
+	return other, nil
+}
+
+// renew shows that the holder lives, until ctx ends. An attempt that fails is made up for by the next.
+func (l *lock) renew(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(lockLife / 12):
+		}
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		if l.role == "" {
+			_, _ = l.KeepAliveOnce(ctx, l.lease)
+		} else if l.claimRole(ctx) == nil {
+			_, _ = l.rival(ctx)
+		}
+		cancel()
+	}
+}
+
+// release gives up the claim. One that cannot be removed expires.
+func (l *lock) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+	defer cancel()
+	if l.lease != clientv3.NoLease {
+		_, _ = l.Revoke(ctx, l.lease)
+	}
+	hadRole := l.role != ""
+	if l.lease, l.role = clientv3.NoLease, ""; hadRole {
+		_, _ = l.rival(ctx)
+	}
 }

@@ -2,18 +2,13 @@ package etcd
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
-	"sync"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"slipway/app/base/host"
-	"slipway/app/base/wait"
+	"slipway/app/base/report"
 )
 
 // Member is one member of the cluster. The fields after Learner are set by Examine.
@@ -24,6 +19,8 @@ type Member struct {
 	PeerURLs, ClientURLs []string
 	Learner              bool
 
+	// Own marks the member that runs on this node.
+	Own bool
 	// Problem is nil for a member that answers and follows a leader.
 	Problem error
 	// Answers is true even for a member that has lost its leader.
@@ -44,12 +41,22 @@ type Members []Member
 
 // ByPeerURL finds a member by the one thing that is known about it before it starts.
 func (ms Members) ByPeerURL(url string) (Member, bool) {
-	for _, member := range ms {
-		if slices.Contains(member.PeerURLs, url) {
-			return member, true
-		}
+	return ms.first(func(m Member) bool { return slices.Contains(m.PeerURLs, url) })
+}
+
+// Own finds the member that runs on this node.
+func (ms Members) Own() (Member, bool) { return ms.first(func(m Member) bool { return m.Own }) }
+
+func (ms Members) first(matches func(Member) bool) (Member, bool) {
+	if i := slices.IndexFunc(ms, matches); i >= 0 {
+		return ms[i], true
 	}
 	return Member{}, false
+}
+
+// Full reports whether etcd takes no writes because a database has reached its quota.
+func (ms Members) Full() bool {
+	return slices.ContainsFunc(ms, func(m Member) bool { return strings.Contains(strings.Join(m.Alarms, " "), "NOSPACE") })
 }
 
 // Voters leaves out the learners.
@@ -73,112 +80,63 @@ func (ms Members) Quorum() int { return len(ms.Voters())/2 + 1 }
 // HasQuorum reports whether enough voters are healthy.
 func (ms Members) HasQuorum() bool { return len(ms.Voters().Healthy()) >= ms.Quorum() }
 
-// Members lists the members as any one of them knows them, so it works without a quorum.
-// From then on the client talks to the voters.
-func (c *Client) Members(ctx context.Context, h *host.Host) (members Members, err error) {
-	err = wait.For(ctx, h.Log, "etcd at "+strings.Join(c.etcd.Endpoints(), ", "), c.timeout, func(ctx context.Context) (err error) {
-		members, err = c.list(ctx)
-		return err
-	})
-	return members, err
+// HexID is the member's ID as etcd's own tools print it.
+func (m Member) HexID() string { return strconv.FormatUint(m.ID, 16) }
+
+// Named returns the members with that name or ID. Etcd does not keep names unique.
+func (ms Members) Named(name string) Members {
+	return slices.DeleteFunc(slices.Clone(ms), func(m Member) bool { return m.Label() != name && m.HexID() != name })
 }
 
-// Examine is Members with each member's own account of its health.
-func (c *Client) Examine(ctx context.Context, h *host.Host) (Members, error) {
-	members, err := c.Members(ctx, h)
-	var asking sync.WaitGroup
-	for i := range members {
-		asking.Go(func() { members[i].Problem = c.examine(ctx, &members[i]) })
+// Labels lists the members for people.
+func (ms Members) Labels() string {
+	labels := make([]string, len(ms))
+	for i, member := range ms {
+		labels[i] = member.Label()
 	}
-	asking.Wait()
-	return members, err
+	return strings.Join(labels, ", ")
 }
 
-// Own finds the member that runs on this node. Etcd may spell its peer URL in another way
-// than the manifest does, so failing that, the member itself is asked for its ID.
-func (c *Client) Own(ctx context.Context, members Members, local Local) (Member, bool) {
-	if member, found := members.ByPeerURL(local.PeerURL); found || len(members) == 0 {
-		return member, found
+// CheckRemovable fails if the cluster cannot agree to lose the member, or would have no quorum afterwards.
+// The members come from Examine.
+func (ms Members) CheckRemovable(member Member) error {
+	rest := ms.Without(member.ID).Voters()
+	switch {
+	case !ms.HasQuorum():
+		return ms.Unhealthy()
+	case len(rest) == 0:
+		return report.WithFix(errors.New(member.Label()+" is etcd's only voting member"), "to give the cluster up, run `slipway reset` on it")
+	case !rest.HasQuorum():
+		unhealthy := slices.DeleteFunc(slices.Clone(rest), func(m Member) bool { return m.Problem == nil })
+		return report.WithFix(fmt.Errorf("removing %s would cost etcd its quorum: of the %d voters left, %d must be healthy and only %d would be",
+			member.Label(), len(rest), rest.Quorum(), len(rest.Healthy())), "first revive or remove %s", unhealthy.Labels())
 	}
-	if status, err := c.status(ctx, local.ClientURLs[0]); err == nil {
-		for _, member := range members {
-			if member.ID == status.Header.MemberId {
-				return member, true
-			}
-		}
-	}
-	return Member{}, false
-}
-
-// status asks one member, and fails at once on a refused connection.
-func (c *Client) status(ctx context.Context, url string) (*etcdserverpb.StatusResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	direct, err := c.dial(url)
-	if err != nil {
-		return nil, err
-	}
-	defer direct.Close()
-	return etcdserverpb.NewMaintenanceClient(direct.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
-}
-
-func (c *Client) list(ctx context.Context) (Members, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	response, err := c.etcd.MemberList(ctx, clientv3.WithSerializable())
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, c.whySilent()
-	}
-	if err != nil {
-		return nil, err
-	}
-	members := convert(response.Members)
-	endpoints := c.etcd.Endpoints()
-	for _, member := range members {
-		endpoints = slices.DeleteFunc(endpoints, func(url string) bool { return slices.Contains(member.ClientURLs, url) })
-		if !member.Learner {
-			endpoints = append(endpoints, member.ClientURLs...)
-		}
-	}
-	if len(endpoints) > 0 {
-		c.etcd.SetEndpoints(endpoints...)
-	}
-	return members, nil
-}
-
-// whySilent gets at the connection error, which the etcd client hides behind its deadline.
-func (c *Client) whySilent() error {
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-	defer cancel()
-	_, err := etcdserverpb.NewMaintenanceClient(c.etcd.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
-	return cmp.Or(err, errors.New("no member answers"))
-}
-
-func (c *Client) examine(ctx context.Context, member *Member) error {
-	if len(member.ClientURLs) == 0 {
-		return errors.New("it has never started")
-	}
-	status, err := c.status(ctx, member.ClientURLs[0])
-	if err != nil {
-		return fmt.Errorf("it does not answer at %s", member.ClientURLs[0])
-	}
-	if status.Header.MemberId != member.ID {
-		return fmt.Errorf("another member answers at %s", member.ClientURLs[0])
-	}
-	member.Answers, member.Leader, member.Version, member.DBSize = true, status.Leader == member.ID, status.Version, status.DbSize
-	member.Applied = status.RaftAppliedIndex
-	if status.Leader == 0 {
-		return errors.New("it has no leader")
-	}
-	member.Alarms = status.Errors
 	return nil
 }
 
-func convert(listed []*etcdserverpb.Member) Members {
-	members := make(Members, len(listed))
-	for i, m := range listed {
-		members[i] = Member{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, Learner: m.IsLearner}
+// Unhealthy describes the voters that have a problem, with the way to fix that, or returns nil.
+func (ms Members) Unhealthy() error {
+	var problems, names []string
+	for _, member := range ms.Voters() {
+		if member.Problem != nil {
+			problems = append(problems, fmt.Sprintf("etcd member %s is not healthy: %v", member.Label(), member.Problem))
+		}
+		if !member.Answers {
+			names = append(names, member.Label())
+		}
 	}
-	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.Label(), b.Label()) })
-	return members
+	switch {
+	case problems == nil:
+		return nil
+	case !ms.HasQuorum():
+		return report.WithFix(errors.New("etcd has lost its quorum; "+strings.Join(problems, "; ")), LostQuorumAdvice)
+	case names == nil:
+		return errors.New(strings.Join(problems, "; "))
+	}
+	return report.WithFix(errors.New(strings.Join(problems, "; ")),
+		"bring the member back; if its machine is gone for good, run `slipway etcd member remove %s` on a control-plane node", names[0])
 }
+
+// LostQuorumAdvice orders the ways back by how much each can lose.
+const LostQuorumAdvice = "first try to revive the members that are down; failing that, recover from a survivor's data " +
+	"with `slipway etcd recover`; restore a backup only as the last resort"

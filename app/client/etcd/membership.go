@@ -6,16 +6,19 @@ import (
 	"fmt"
 	"strings"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
 )
 
-// AddLearner makes sure that the cluster has a member with the peer URL, and returns all members.
+// AddLearner makes sure that the cluster has this node's member, and returns all members.
 // Etcd admits one learner at a time, so this waits while another node is joining.
-func (c *Client) AddLearner(ctx context.Context, h *host.Host, local Local) (Members, error) {
+func (c *Client) AddLearner(ctx context.Context, h *host.Host) (Members, error) {
+	local := c.Local
 	members, err := c.Members(ctx, h)
 	if _, added := members.ByPeerURL(local.PeerURL); added || err != nil {
 		return members, err
@@ -63,27 +66,51 @@ func (ms Members) InitialCluster(local Local) string {
 	return strings.Join(peers, ",")
 }
 
-// Promote makes a learner a voter once it has started and caught up.
-func (c *Client) Promote(ctx context.Context, h *host.Host, member Member, name string) error {
+// Promote makes this node's learner a voter once it has started and caught up. It waits for as long as the data keeps arriving.
+func (c *Client) Promote(ctx context.Context, h *host.Host, member Member) error {
 	if !member.Learner {
 		return nil
 	}
-	return h.Apply(ctx, host.Change{Verb: host.Promote, Target: "etcd member " + name}, func() error {
-		return c.change(ctx, h, "the etcd learner to catch up", func(ctx context.Context) error {
-			members, err := c.list(ctx)
-			if err != nil {
+	return h.Apply(ctx, host.Change{Verb: host.Promote, Target: "etcd member " + c.Local.Name}, func() error {
+		for before := int64(0); ; {
+			err := c.change(ctx, h, "the etcd learner to catch up", func(ctx context.Context) error { return c.tryPromote(ctx, member) })
+			received := Store{Local: c.Local}.largestFile(h)
+			if !errors.Is(err, wait.ErrTimeout) || received < before+1<<20 {
 				return err
 			}
-			// A voter that has not started would count against the quorum.
-			if current, found := members.ByPeerURL(member.PeerURLs[0]); found && current.Name == "" {
-				return errors.New("it has not started")
-			}
-			_, err = c.etcd.MemberPromote(ctx, member.ID)
-			switch {
-			case errors.Is(err, rpctypes.ErrMemberNotLearner):
-				return nil
-			case errors.Is(err, rpctypes.ErrMemberNotFound):
-				return wait.Fatal(errors.New("somebody has removed it"))
+			h.Log.Infof("The etcd learner has received %d MiB so far", received>>20)
+			before = received
+		}
+	})
+}
+
+func (c *Client) tryPromote(ctx context.Context, member Member) error {
+	members, err := c.list(ctx)
+	if err != nil {
+		return err
+	}
+	// A voter that has not started would count against the quorum.
+	if current, found := members.ByPeerURL(member.PeerURLs[0]); found && current.Name == "" {
+		return errors.New("it has not started")
+	}
+	switch _, err = c.etcd.MemberPromote(ctx, member.ID); {
+	case errors.Is(err, rpctypes.ErrMemberNotLearner):
+		return nil
+	case errors.Is(err, rpctypes.ErrMemberNotFound):
+		return wait.Fatal(errors.New("somebody has removed it"))
+	}
+	return err
+}
+
+// ClearFullAlarm lets etcd take writes again. A member that is still over its quota raises the alarm anew at the next write.
+func (c *Client) ClearFullAlarm(ctx context.Context, h *host.Host) error {
+	return h.Apply(ctx, host.Change{Verb: host.Remove, Target: "etcd's NOSPACE alarm"}, func() error {
+		return c.change(ctx, h, "etcd to clear its alarm", func(ctx context.Context) error {
+			raised, err := c.etcd.AlarmList(ctx)
+			for i := 0; err == nil && i < len(raised.Alarms); i++ {
+				if alarm := raised.Alarms[i]; alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
+					_, err = c.etcd.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
+				}
 			}
 			return err
 		})
@@ -147,30 +174,3 @@ func (c *Client) change(ctx context.Context, h *host.Host, what string, request 
 		return request(ctx)
 	})
 }
-
-// Unhealthy describes the voters that have a problem, with the way to fix that, or returns nil.
-func (ms Members) Unhealthy() error {
-	var problems, names []string
-	for _, member := range ms.Voters() {
-		if member.Problem != nil {
-			problems = append(problems, fmt.Sprintf("etcd member %s is not healthy: %v", member.Label(), member.Problem))
-		}
-		if !member.Answers {
-			names = append(names, member.Label())
-		}
-	}
-	switch {
-	case problems == nil:
-		return nil
-	case !ms.HasQuorum():
-		return report.WithFix(errors.New("etcd has lost its quorum; "+strings.Join(problems, "; ")), LostQuorumAdvice)
-	case names == nil:
-		return errors.New(strings.Join(problems, "; "))
-	}
-	return report.WithFix(errors.New(strings.Join(problems, "; ")),
-		"bring the member back; if its machine is gone for good, run `slipway etcd member remove %s` on a control-plane node", names[0])
-}
-
-// LostQuorumAdvice orders the ways back by how much each can lose.
-const LostQuorumAdvice = "first try to revive the members that are down; failing that, recover from a survivor's data " +
-	"with `slipway etcd recover`; restore a backup only as the last resort"

@@ -79,7 +79,10 @@ func restore(config snapshot.RestoreConfig) (err error) {
 			}
 		}
 	}()
-	return snapshot.NewV3(logger).Restore(config)
+	if err := snapshot.NewV3(logger).Restore(config); err != nil {
+		return err
+	}
+	return trim(Store{Local: Local{DataDir: config.OutputDataDir}}.Database())
 }
 
 // Swap puts the staged data in the place of the present data, which it keeps under a name that ends in stamp.

@@ -6,15 +6,26 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 )
+
+func revision(main uint64) string {
+	return string(binary.BigEndian.AppendUint64(nil, main)) + "_\x00\x00\x00\x00\x00\x00\x00\x00"
+}
+
+func entry(key, value string) string {
+	data, _ := (&mvccpb.KeyValue{Key: []byte(key), Value: []byte(value)}).Marshal()
+	return string(data)
+}
 
 // oldStore is the data of the second of two members, at revision 41.
 func oldStore(t *testing.T) (*host.Host, Store) {
@@ -29,7 +40,11 @@ func oldStore(t *testing.T) (*host.Host, Store) {
 	}
 	err = db.Update(func(tx *bolt.Tx) (err error) {
 		for bucket, entries := range map[string]map[string]string{
-			"key": {"\x00\x00\x00\x00\x00\x00\x00\x29_\x00\x00\x00\x00\x00\x00\x00\x00": "value"},
+			"key": {
+				revision(37): entry("kept", "old"), revision(38): entry("gone", "old"), revision(39) + "t": entry("gone", ""),
+				revision(40): entry("other", "only"), revision(41): entry("kept", "new"),
+			},
+			"alarm": {"NOSPACE": ""},
 			"members": {
 				"1": `{"id":1,"name":"node1","peerURLs":["https://192.0.2.1:2380"],"clientURLs":["https://192.0.2.1:2379"]}`,
 				"2": `{"id":2,"name":"node2","peerURLs":["https://192.0.2.2:2380"]}`,
@@ -105,6 +120,29 @@ func TestRebuildFromASnapshot(t *testing.T) {
 	}
 	if names, _ := h.List("/data"); strings.Join(names, " ") != "member member.before-then" {
 		t.Errorf("the data directory holds %v", names)
+	}
+}
+
+func TestARebuildLeavesHistoryAndAlarmsBehind(t *testing.T) {
+	h, store := oldStore(t)
+	if err := errors.Join(store.Stage(t.Context(), h, Source{Path: h.Path(store.Database()), IsDatabase: true}), store.Swap(t.Context(), h, "then")); err != nil {
+		t.Fatal(err)
+	}
+	db, err := bolt.Open(h.Path(store.Database()), 0o600, &bolt.Options{ReadOnly: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	var got []string
+	note := func(key, value []byte) error {
+		got = append(got, string(key), string(value))
+		return nil
+	}
+	err = db.View(func(tx *bolt.Tx) error {
+		return errors.Join(tx.Bucket([]byte("alarm")).ForEach(note), tx.Bucket([]byte("key")).ForEach(note))
+	})
+	if want := []string{revision(40), entry("other", "only"), revision(41), entry("kept", "new"), revision(1_000_000_041), ""}; err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

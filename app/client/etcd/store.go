@@ -4,16 +4,55 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/api"
 	"slipway/app/base/host"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
 )
+
+// defaultQuota is etcd's own.
+const defaultQuota = 2 << 30
+
+// Local is the member that a manifest describes.
+type Local struct {
+	Name, PeerURL, DataDir string
+	ClientURLs             []string
+	// Quota is the size of the database at which the member stops the cluster's writes.
+	Quota int64
+	certs pki.Dir
+}
+
+// LocalOf reads the member from its pod.
+func LocalOf(pod *corev1.Pod) Local {
+	args := manifest.Args(pod)
+	local := Local{Name: args.Get("name"), DataDir: manifest.EtcdDataDir(pod), certs: api.DefaultCertificatesDir, Quota: defaultQuota}
+	local.PeerURL, _, _ = strings.Cut(args.Get("initial-advertise-peer-urls"), ",")
+	local.ClientURLs = strings.Split(args.Get("advertise-client-urls"), ",")
+	if quota, _ := strconv.ParseInt(args.Get("quota-backend-bytes"), 0, 64); quota > 0 {
+		local.Quota = quota
+	} else if quota < 0 {
+		local.Quota = math.MaxInt64
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.Name == "etcd-certs" && volume.HostPath != nil {
+			local.certs = pki.Dir(filepath.Dir(filepath.Clean(volume.HostPath.Path)))
+		}
+	}
+	return local
+}
+
+// HasData reports whether a member has ever run on the data directory.
+func HasData(h *host.Host, dataDir string) bool { return dataDir != "" && h.Exists(dataDir+"/member") }
 
 // Store is a member's data on disk. New data is built beside the old and then renamed into place,
 // all inside the data directory, which may be a mount point.
@@ -42,6 +81,17 @@ func (s Store) LogDir() string { return cmp.Or(s.walDir, s.member()+"/wal") }
 
 // Database is the file in which the member keeps its keys.
 func (s Store) Database() string { return s.member() + "/snap/db" }
+
+// largestFile is the size of the database, or of the one that the leader is sending.
+func (s Store) largestFile(h *host.Host) (size int64) {
+	entries, _ := os.ReadDir(h.Path(filepath.Dir(s.Database())))
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			size = max(size, info.Size())
+		}
+	}
+	return size
+}
 
 // DatabaseOpen looks for the lock that a running etcd holds on its database.
 func (s Store) DatabaseOpen(h *host.Host) bool {

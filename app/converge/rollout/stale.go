@@ -12,9 +12,9 @@ import (
 	"slipway/app/machine/manifest"
 )
 
-// staleBy lists the components whose process is older than its manifest or than a file that it reads.
+// Stale lists the components whose process is older than its manifest or than a file that it reads.
 // Only the files given count, unless those are nil. The machine's state decides, so a killed run's restart is not lost.
-func staleBy(ctx context.Context, h *host.Host, runtime *cri.Runtime, files []string) ([]release.Component, error) {
+func Stale(ctx context.Context, h *host.Host, runtime *cri.Runtime, files []string) ([]release.Component, error) {
 	var stale []release.Component
 	for _, component := range manifest.Present(h) {
 		containers, err := runtime.Containers(ctx, component)
@@ -32,9 +32,9 @@ func staleBy(ctx context.Context, h *host.Host, runtime *cri.Runtime, files []st
 	return stale, nil
 }
 
-// unstarted lists the components that have no container, and a manifest that is newer than the kubelet.
+// Unstarted lists the components that have no container, and a manifest that is newer than the kubelet.
 // The kubelet may be about to start the older pod, and without an API server it then never starts either.
-func unstarted(ctx context.Context, h *host.Host, runtime *cri.Runtime, kubeletStart time.Time) []release.Component {
+func Unstarted(ctx context.Context, h *host.Host, runtime *cri.Runtime, kubeletStart time.Time) []release.Component {
 	return slices.DeleteFunc(manifest.Present(h), func(component release.Component) bool {
 		containers, err := runtime.Containers(ctx, component)
 		return err != nil || len(containers) > 0 || !h.ModTime(manifest.Path(component)).After(kubeletStart)
@@ -57,8 +57,7 @@ func lastChange(h *host.Host, component release.Component, only []string) time.T
 
 // Running returns a component's running container, or nil if it has none. After an error, that is unknown.
 func Running(ctx context.Context, h *host.Host, node *api.Node, component release.Component) (*cri.Container, error) {
-	runtime := cri.At(h, node.Registration.CRISocket)
-	containers, err := runtime.Containers(ctx, component)
+	containers, err := cri.At(h, node.Registration.CRISocket).Containers(ctx, component)
 	if index := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Running }); index >= 0 {
 		return &containers[index], nil
 	}

@@ -27,10 +27,7 @@ func (s *Setup) StopControlPlane(ctx context.Context, h *host.Host) error {
 	if err := runtime.Ping(ctx); err != nil {
 		return err
 	}
-	if err := kubelet.Stop(ctx, h); err != nil {
-		return err
-	}
-	return rollout.RemovePods(ctx, h, runtime, manifest.Components(s.Node))
+	return rollout.Stop(ctx, h, runtime, manifest.Components(s.Node), nil)
 }
 
 // StartControlPlane undoes StopControlPlane. A dry run has not stopped the kubelet, and must still report its start.

@@ -9,7 +9,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/check/preflight"
-	"slipway/app/machine/kubelet"
+	"slipway/app/converge"
 	"slipway/app/machine/manifest"
 )
 
@@ -18,11 +18,7 @@ const DefaultKubeletPort = 10250
 
 // MachineChecks judge the machine by the kubelet's files as they will be written, with patches.
 func (s *Setup) MachineChecks(ctx context.Context, h *host.Host) ([]preflight.Check, error) {
-	files, err := kubelet.Files(ctx, h.Trial(), s.Node, s.Patches)
-	if err != nil {
-		return nil, err
-	}
-	settings, err := kubelet.SettingsWith(ctx, h, files)
+	settings, err := converge.KubeletSettings(ctx, h, s.Description)
 	return preflight.Machine(s.Node, settings), err
 }
 

@@ -2,7 +2,9 @@
 package setup
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -10,31 +12,34 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/check/diagnose"
-	"slipway/app/check/health"
 	"slipway/app/client/etcd"
-	"slipway/app/converge/rollout"
+	"slipway/app/converge"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/patch"
 	"slipway/app/machine/pki"
-	"slipway/app/render"
+	"slipway/app/node"
 	"slipway/app/saved/unfinished"
 )
 
 // Setup is a machine on its way to being a node.
 type Setup struct {
-	Node    *api.Node
-	Patches *patch.Set
+	node.Description
 	Started time.Time
 	// Earlier is the marker of an earlier attempt at the same whole command, or nil.
 	Earlier *unfinished.Marker
 	// hasRun means that a kubelet or an etcd had run here before this command.
 	hasRun bool
+	whole  bool
 }
 
-// Survey finds out what earlier commands have left. dataDir is etcd's, if that is known yet.
-func (s *Setup) Survey(h *host.Host, command string, whole bool, dataDir string) error {
+// Survey loads the patches, and finds out what earlier commands have left. dataDir is etcd's, if that is known yet.
+func (s *Setup) Survey(h *host.Host, command string, whole bool, patches api.Patches, dataDir string) error {
+	if err := s.Recall(h, patches); err != nil {
+		return err
+	}
+	// Unlike a later change, a setup takes no proxy settings from the manifests.
+	s.whole, s.ProxyEnv = whole, manifest.ProxyEnv()
 	// A kubelet may keep its certificate elsewhere, or have lost it.
 	hasKubelet := h.Exists(kubelet.ClientCert) || h.Exists(kubelet.ConfigFile) && h.Exists(kubeconfig.KubeletPath)
 	s.Started, s.hasRun = time.Now(), hasKubelet || etcd.HasData(h, dataDir)
@@ -71,49 +76,42 @@ func (s *Setup) MarkUnfinished(command string) func(context.Context, *host.Host)
 	}
 }
 
-// WriteManifest returns the phase that writes a component's manifest, if the node should have one.
-func (s *Setup) WriteManifest(component release.Component) func(context.Context, *host.Host) error {
+// MarkFinished records what the node was made from, and that it is somebody's from now on.
+func (s *Setup) MarkFinished(ctx context.Context, h *host.Host) error {
+	if err := s.Remember(ctx, h); err != nil {
+		return err
+	}
+	return unfinished.Remove(ctx, h)
+}
+
+// Writing returns the phase that writes the files of those components that the node should have, of which the kubelet may be one.
+func (s *Setup) Writing(wanted ...release.Component) func(context.Context, *host.Host) error {
 	return func(ctx context.Context, h *host.Host) error {
-		if !slices.Contains(manifest.Components(s.Node), component) {
-			return nil
+		own := append(slices.Clone(manifest.Components(s.Node)), release.Kubelet)
+		components := slices.DeleteFunc(slices.Clone(wanted), func(each release.Component) bool { return !slices.Contains(own, each) })
+		for _, component := range components {
+			// The kubelet only watches a directory that exists when it starts.
+			dir := map[release.Component]string{release.Etcd: s.Node.EtcdDataDir(), release.Kubelet: kubelet.Dir}[component]
+			if err := errors.Join(h.MakeDir(ctx, cmp.Or(dir, manifest.Dir), 0o700), h.MakeDir(ctx, manifest.Dir, 0o700)); err != nil {
+				return err
+			}
 		}
-		return s.WritePod(ctx, h, component, manifest.Gather(h, s.Node))
-	}
-}
-
-// WritePod writes a component's manifest, and makes etcd's directory before that.
-func (s *Setup) WritePod(ctx context.Context, h *host.Host, component release.Component, facts manifest.Facts) error {
-	if component == release.Etcd {
-		if err := h.MakeDir(ctx, s.Node.EtcdDataDir(), 0o700); err != nil {
+		files, err := converge.Render(ctx, h, s.Description, components...)
+		if err == nil {
+			err = h.WriteFiles(ctx, files)
+		}
+		// A single phase knows the node's patches only if it is given them, or if the node is new.
+		if isNew := !s.hasRun && slices.Contains(components, release.Kubelet); err != nil || s.whole || !s.PatchesGiven && !isNew {
 			return err
 		}
+		return s.Remember(ctx, h)
 	}
-	pod, err := render.StaticPod(ctx, h, s.Node, s.Patches, component, facts)
-	if err != nil {
-		return err
-	}
-	return manifest.Write(ctx, h, component, pod)
-}
-
-// WriteKubeletFiles writes the kubelet's config and flags.
-func (s *Setup) WriteKubeletFiles(ctx context.Context, h *host.Host) error {
-	files, err := kubelet.Files(ctx, h, s.Node, s.Patches)
-	if err != nil {
-		return err
-	}
-	// The kubelet only watches a directory that exists when it starts.
-	for _, dir := range []string{manifest.Dir, kubelet.Dir} {
-		if err := h.MakeDir(ctx, dir, 0o700); err != nil {
-			return err
-		}
-	}
-	return h.WriteFiles(ctx, files)
 }
 
 // StartKubelet also replaces the components of an earlier attempt whose files have been corrected since.
 func (s *Setup) StartKubelet(ctx context.Context, h *host.Host, credentials ...string) error {
 	if s.Resuming() {
-		return rollout.Resume(ctx, h, s.Node, credentials...)
+		return (&converge.Change{Description: s.Description}).Resume(ctx, h, credentials...)
 	}
 	return kubelet.EnsureRunning(ctx, h, credentials...)
 }
@@ -125,14 +123,8 @@ func (s *Setup) Watching(ctx context.Context, h *host.Host, watched []release.Co
 
 // AwaitControlPlane waits until the kubelet and every component with a manifest are healthy.
 func (s *Setup) AwaitControlPlane(ctx context.Context, h *host.Host) error {
-	if h.DryRun() || !s.Node.ControlPlane {
+	if !s.Node.ControlPlane {
 		return nil
 	}
-	present := manifest.Present(h)
-	return s.Watching(ctx, h, present, func(ctx context.Context) error {
-		if err := health.AwaitKubelet(ctx, h, s.Node.Timeouts.KubeletHealthCheck.Duration); err != nil {
-			return err
-		}
-		return health.Await(ctx, h, present, s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
-	})
+	return converge.Await(ctx, h, s.Node, s.Started, manifest.Present(h), s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
 }

@@ -1,59 +1,70 @@
 package credential
 
 import (
-	"crypto"
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"slipway/api"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/pki"
 )
 
 // Renewal says how a certificate is issued again.
 type Renewal struct {
-	CA       *pki.Authority
-	Validity time.Duration
-	// NewKey is the algorithm of a new key. If it is empty the key stays, and the renewal is one atomic write.
-	NewKey api.KeyAlgorithm
+	// NewKey also replaces the key. Without it, the renewal is one atomic write.
+	NewKey bool
+	// OwnOnly leaves a certificate from another CA alone.
+	OwnOnly bool
 	// SANs replace the certificate's own, unless they are nil.
 	SANs []string
 }
 
-// Renewed returns the files that give the credential a new certificate for the same holder.
-func (c Credential) Renewed(h *host.Host, renewal Renewal) ([]host.File, error) {
+// ErrNotOurs is in the chain of the error for a certificate that is somebody else's to renew.
+var ErrNotOurs = errors.New("cannot renew")
+
+// Renewed is the one way to issue a certificate again. It returns the files that give the same holder a new one.
+func (c Credential) Renewed(h *host.Host, cluster *api.ClusterConfiguration, renewal Renewal) ([]host.File, error) {
+	ca, caErr := pki.Dir(cluster.CertificatesDir).Authority(h, c.Issuer)
 	chain, err := c.chain(h)
-	if err != nil {
+	switch err = cmp.Or(caErr, err); {
+	case err != nil:
 		return nil, err
+	case ca.Key == nil:
+		return nil, fmt.Errorf("%w %s: its CA is external; have that sign what `slipway certs generate-csr` writes", ErrNotOurs, c.Path)
+	case time.Now().After(ca.Bundle[0].NotAfter):
+		return nil, report.WithFix(fmt.Errorf("the CA %s expired on %s, so nothing that it signs is valid", ca.File, ca.Bundle[0].NotAfter.Format(time.DateOnly)),
+			"replace the CA's certificate first; see docs/certificates.md")
+	case renewal.OwnOnly && ca.Issued(chain[:1]) != nil:
+		return nil, fmt.Errorf("%w %s, which is from another CA than the one in %s", ErrNotOurs, c.Path, cluster.CertificatesDir)
 	}
 	identity := pki.IdentityOf(chain[0])
 	if renewal.SANs != nil {
 		identity.SANs = renewal.SANs
 	}
-	issue := func(oldKey []byte) (certPEM, keyPEM []byte, err error) {
-		var key crypto.Signer
-		if key, err = pki.ParseKey(oldKey); renewal.NewKey != "" {
-			key, err = pki.NewKey(renewal.NewKey)
+	issue := func(keyPEM []byte) (_, _ []byte, err error) {
+		if renewal.NewKey {
+			keyPEM, err = pki.NewKeyPEM(cluster.KeyAlgorithm())
 		}
-		if err != nil {
+		key, parseErr := pki.ParseKey(keyPEM)
+		if err = cmp.Or(err, parseErr); err != nil {
 			return nil, nil, fmt.Errorf("the key of %s: %w", c.Path, err)
 		}
-		cert, err := renewal.CA.Sign(identity, key, renewal.Validity)
+		cert, err := ca.Sign(identity, key, cluster.CertificateValidityPeriod.Duration)
 		if err != nil {
 			return nil, nil, err
 		}
-		pki.WarnIfOutlivesCA(h, c.Path, cert, renewal.CA)
-		if keyPEM = oldKey; renewal.NewKey != "" {
-			keyPEM, err = pki.EncodeKey(key)
-		}
-		return pki.EncodeCerts(cert), keyPEM, err
+		pki.WarnIfOutlivesCA(h, c.Path, cert, ca)
+		return pki.EncodeCerts(cert), keyPEM, nil
 	}
 	if c.KeyPath != "" {
 		return renewPair(h, c.Path, c.KeyPath, issue)
 	}
-	return c.renewKubeconfig(h, renewal.CA, issue)
+	return c.renewKubeconfig(h, ca, issue)
 }
 
 type issuer func(oldKey []byte) (certPEM, keyPEM []byte, err error)

@@ -1,6 +1,7 @@
 package credential
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"path/filepath"
@@ -56,11 +57,7 @@ func ensureUnsigned(ctx context.Context, h *host.Host, node *api.Node, path stri
 		}
 		return pki.ParseKey(file.User.ClientKeyData)
 	}
-	key, err := pki.NewKey(node.Cluster.KeyAlgorithm())
-	if err != nil {
-		return nil, err
-	}
-	keyPEM, err := pki.EncodeKey(key)
+	keyPEM, err := pki.NewKeyPEM(node.Cluster.KeyAlgorithm())
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +67,8 @@ func ensureUnsigned(ctx context.Context, h *host.Host, node *api.Node, path stri
 		server = node.ClusterEndpoint().URL()
 	}
 	file := kubeconfig.New(node.Cluster.ClusterName, &clientapi.Cluster{Server: server}, spec.Identity(node).CommonName, &clientapi.AuthInfo{ClientKeyData: keyPEM})
-	return key, file.Write(ctx, h, path)
+	key, err := pki.ParseKey(keyPEM)
+	return key, cmp.Or(err, file.Write(ctx, h, path))
 }
 
 func writeRequest(ctx context.Context, h *host.Host, stem string, identity pki.Identity, key crypto.Signer) error {

@@ -73,21 +73,12 @@ func (s Selection) renewal(h *host.Host, c Credential, cert *x509.Certificate) (
 		h.Log.Infof("Keeping %s, which is valid until %s", c.Path, cert.NotAfter.Format(time.DateOnly))
 		return nil, nil
 	}
-	ca, err := pki.Dir(s.Cluster.CertificatesDir).Authority(h, c.Issuer)
-	switch {
-	case err != nil:
-		return nil, err
-	case ca.Key == nil:
-		h.Log.Warnf("cannot renew %s: its CA is external; have that sign what `slipway certs generate-csr` writes", c.Path)
-		return nil, nil
-	case time.Now().After(ca.Bundle[0].NotAfter):
-		return nil, report.WithFix(fmt.Errorf("the CA %s expired on %s, so nothing that it signs is valid", ca.File, ca.Bundle[0].NotAfter.Format(time.DateOnly)),
-			"replace the CA's certificate first; see docs/certificates.md")
-	case s.OtherCA && c.KeyPath == "" && !ca.Signed(cert):
-		h.Log.Warnf("keeping %s, which is from another CA than the one in %s", c.Path, s.Cluster.CertificatesDir)
+	files, err := c.Renewed(h, s.Cluster, Renewal{NewKey: true, OwnOnly: s.OtherCA && c.KeyPath == ""})
+	if errors.Is(err, ErrNotOurs) {
+		h.Log.Warnf("%v", err)
 		return nil, nil
 	}
-	return c.Renewed(h, Renewal{CA: ca, Validity: s.Cluster.CertificateValidityPeriod.Duration, NewKey: s.Cluster.KeyAlgorithm()})
+	return files, err
 }
 
 // reviveKubelet renews the kubelet's certificate once it has expired, and the kubelet no longer can.

@@ -7,9 +7,9 @@ import (
 
 	"slipway/api"
 	"slipway/app/base/host"
-	"slipway/app/internal/fixture"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/pki"
+	"slipway/internal/fixture"
 )
 
 const balanced = "controlPlaneEndpoint: api.example.com"

@@ -6,8 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+	kubeletapi "k8s.io/kubelet/config/v1beta1"
+	"sigs.k8s.io/yaml"
+
 	"slipway/api"
 	"slipway/api/release"
+	"slipway/app/base/host"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 )
@@ -18,11 +23,14 @@ const (
 	ConfigFile   = Dir + "/config.yaml"
 	InstanceFile = Dir + "/instance-config.yaml"
 	FlagsFile    = Dir + "/kubeadm-flags.env"
+	// RecordFile is slipway's own: what the node was made from, besides the cluster's config.
+	RecordFile = Dir + "/slipway-node.json"
 	// ClientCert is where the kubelet keeps the certificate that it rotates, together with its key.
 	ClientCert = Dir + "/pki/kubelet-client-current.pem"
 )
 
-const resolvedConf = "/run/systemd/resolve/resolv.conf"
+// ResolvedConf lists the name servers behind systemd-resolved.
+const ResolvedConf = "/run/systemd/resolve/resolv.conf"
 
 // skeleton spells out zero values as kubeadm does, because scripts edit those lines.
 //
@@ -84,8 +92,8 @@ func Shared(node *api.Node) (api.Document, error) {
 	return defaults.over(merged)
 }
 
-// localize adds what belongs to this machine alone to a configuration that is already patched.
-func localize(doc api.Document, node *api.Node, usesResolved bool) (api.Document, error) {
+// Localize adds what belongs to this machine alone to a configuration that is already patched.
+func Localize(doc api.Document, node *api.Node, usesResolved bool) (api.Document, error) {
 	view, err := doc.AsKubelet()
 	if err != nil {
 		return nil, err
@@ -96,7 +104,7 @@ func localize(doc api.Document, node *api.Node, usesResolved bool) (api.Document
 	}
 	// The stub in /etc/resolv.conf listens on loopback, which pods cannot reach.
 	if usesResolved && view.ResolverConfig == nil {
-		local.ResolvConf = resolvedConf
+		local.ResolvConf = ResolvedConf
 	}
 	return local.over(doc)
 }
@@ -107,4 +115,46 @@ func (s ownFields) over(doc api.Document) (api.Document, error) {
 		return nil, err
 	}
 	return doc.With(top)
+}
+
+// SameConfig reports whether two config files differ only in layout and spelling, such as 2m0s for 120s.
+// If either has a field that this build does not know, spelling counts.
+func SameConfig(a, b []byte) bool {
+	var viewA, viewB kubeletapi.KubeletConfiguration
+	if yaml.UnmarshalStrict(a, &viewA) == nil && yaml.UnmarshalStrict(b, &viewB) == nil && equality.Semantic.DeepEqual(viewA, viewB) {
+		return true
+	}
+	docA, errA := api.ParseDocument(a)
+	docB, errB := api.ParseDocument(b)
+	return errA == nil && errB == nil && equality.Semantic.DeepEqual(docA.Fields(), docB.Fields())
+}
+
+// ReadConfig returns the meaning of the config file on disk.
+func ReadConfig(h *host.Host) (*kubeletapi.KubeletConfiguration, error) {
+	return readView(h, ConfigFile)
+}
+
+// Socket returns the CRI socket that this node's files name, or "".
+func Socket(h *host.Host) string {
+	if args, err := ReadFlags(h); err == nil && args.Has(SocketFlag) {
+		return args.Get(SocketFlag)
+	}
+	for _, path := range []string{InstanceFile, ConfigFile} {
+		if view, err := readView(h, path); err == nil && view.ContainerRuntimeEndpoint != "" {
+			return view.ContainerRuntimeEndpoint
+		}
+	}
+	return ""
+}
+
+func readView(h *host.Host, path string) (*kubeletapi.KubeletConfiguration, error) {
+	data, err := h.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	doc, err := api.ParseDocument(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return doc.AsKubelet()
 }

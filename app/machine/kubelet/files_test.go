@@ -6,8 +6,11 @@ import (
 	"testing"
 
 	"slipway/api"
-	"slipway/app/internal/fixture"
+	"slipway/api/release"
+	"slipway/app/converge"
 	"slipway/app/machine/kubelet"
+	nodes "slipway/app/node"
+	"slipway/internal/fixture"
 )
 
 const kubeletHead = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
@@ -57,7 +60,7 @@ providerID: "0123"
 rotateCertificates: false
 registerWithTaints: [{key: own, effect: NoSchedule}]
 authentication: {webhook: {enabled: false}}`)
-	files, err := kubelet.Files(t.Context(), h, node, nil)
+	files, err := converge.Render(t.Context(), h, nodes.Description{Node: node}, release.Kubelet)
 	fixture.Must(t, err)
 	config := files[len(files)-1]
 	doc, err := api.ParseDocument(config.Data)
@@ -93,7 +96,7 @@ func TestTheSocketIsReadBack(t *testing.T) {
 	const socket = "unix:///run/crio/crio.sock"
 	for _, version := range []string{"1.31.4", "1.33.4", "1.34.3", "1.37.0"} {
 		h, _ := fixture.Host(t)
-		files, err := kubelet.Files(t.Context(), h, fixture.Node(t, version, "nodeRegistration: {criSocket: '"+socket+"'}", ""), nil)
+		files, err := converge.Render(t.Context(), h, nodes.Description{Node: fixture.Node(t, version, "nodeRegistration: {criSocket: '"+socket+"'}", "")}, release.Kubelet)
 		fixture.Must(t, err)
 		for _, file := range files {
 			fixture.Must(t, h.WriteFile(t.Context(), file))

@@ -84,7 +84,7 @@ func EncodeFlags(args api.Args) (host.File, error) {
 }
 
 // ReadFlags returns the flags in the environment file.
-func ReadFlags(h *host.Host) (api.Args, error) {
+func ReadFlags(h host.Reader) (api.Args, error) {
 	data, err := h.ReadFile(FlagsFile)
 	if err != nil {
 		return nil, err

@@ -17,7 +17,20 @@ const ServiceName = "kubelet"
 
 // Version asks the installed kubelet for its version.
 func Version(ctx context.Context, h *host.Host) (release.Release, error) {
-	output, err := h.Output(ctx, "kubelet", "--version")
+	return versionOf(ctx, h, "kubelet")
+}
+
+// RunningVersion asks the program that the service runs, which a package may have replaced on disk since.
+func RunningVersion(ctx context.Context, h *host.Host) (release.Release, error) {
+	service, err := h.Service(ctx, ServiceName)
+	if err != nil {
+		return release.Release{}, err
+	}
+	return versionOf(ctx, h, fmt.Sprintf("/proc/%d/exe", service.PID))
+}
+
+func versionOf(ctx context.Context, h *host.Host, program string) (release.Release, error) {
+	output, err := h.Output(ctx, program, "--version")
 	if err != nil {
 		return release.Release{}, err
 	}

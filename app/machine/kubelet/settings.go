@@ -44,15 +44,6 @@ func ReadSettings(ctx context.Context, h *host.Host) Settings {
 	return s
 }
 
-// SettingsWith returns the settings that the kubelet would get once the files were written.
-func SettingsWith(ctx context.Context, h *host.Host, files []host.File) (Settings, error) {
-	after := h.Trial()
-	if err := after.WriteFiles(ctx, files); err != nil {
-		return Settings{}, err
-	}
-	return ReadSettings(ctx, after), nil
-}
-
 // unitArgs expands a unit's command line as systemd does: environment files win over Environment.
 func unitArgs(h *host.Host, properties string) api.Args {
 	var command string

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"slipway/app/internal/fixture"
 	"slipway/app/machine/kubelet"
+	"slipway/internal/fixture"
 )
 
 const systemctl = `#!/bin/sh

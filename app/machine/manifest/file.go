@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -30,12 +29,11 @@ func Present(h *host.Host) []release.Component {
 	return slices.DeleteFunc(slices.Clone(All), func(component release.Component) bool { return !h.Exists(Path(component)) })
 }
 
-// Gather finds the facts on this machine. A member that joined others keeps the peers of its manifest.
+// Gather finds the facts on this machine, apart from the proxy settings. A member that joined others keeps the peers of its manifest.
 func Gather(h *host.Host, node *api.Node) Facts {
 	certs := pki.Dir(node.Cluster.CertificatesDir)
 	facts := Facts{
 		TrustDirs:  slices.DeleteFunc(slices.Clone(optionalTrustDirs), func(dir string) bool { return !h.Exists(dir) }),
-		ProxyEnv:   ProxyEnv(),
 		ExternalCA: h.Exists(certs.Cert(pki.ClusterCA)) && !h.Exists(certs.Key(pki.ClusterCA)),
 	}
 	if pod, err := Read(h, release.Etcd); err == nil && Args(pod).Get("initial-cluster-state") == "existing" {
@@ -59,7 +57,7 @@ func ProxyEnv() []corev1.EnvVar {
 func IsProxyVariable(name string) bool { return strings.HasSuffix(strings.ToLower(name), "_proxy") }
 
 // Read loads a component's manifest. The error for an absent one matches fs.ErrNotExist.
-func Read(h *host.Host, component release.Component) (*corev1.Pod, error) {
+func Read(h host.Reader, component release.Component) (*corev1.Pod, error) {
 	data, err := h.ReadFile(Path(component))
 	if err != nil {
 		return nil, err
@@ -85,7 +83,7 @@ func Parse(data []byte) (*corev1.Pod, error) {
 
 // File returns the file for a pod. If the one on disk means the same, it is returned instead,
 // so that a difference in spelling never restarts a component.
-func File(h *host.Host, component release.Component, pod *corev1.Pod) (host.File, error) {
+func File(h host.Reader, component release.Component, pod *corev1.Pod) (host.File, error) {
 	file := host.File{Path: Path(component), Mode: host.Private}
 	var err error
 	if current, readErr := Read(h, component); readErr == nil && Same(current, pod) {
@@ -94,18 +92,6 @@ func File(h *host.Host, component release.Component, pod *corev1.Pod) (host.File
 		file.Data, err = yaml.Marshal(pod)
 	}
 	return file, err
-}
-
-// Write stores a pod's manifest.
-func Write(ctx context.Context, h *host.Host, component release.Component, pod *corev1.Pod) error {
-	file, err := File(h, component, pod)
-	if err != nil {
-		return err
-	}
-	if err := h.MakeDir(ctx, Dir, 0o700); err != nil {
-		return err
-	}
-	return h.WriteFile(ctx, file)
 }
 
 // Same reports whether two pods differ in no more than the order of their flags and variables.

@@ -10,8 +10,8 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
-	"slipway/app/internal/fixture"
 	"slipway/app/machine/manifest"
+	"slipway/internal/fixture"
 )
 
 const overIPv6 = `localAPIEndpoint: {advertiseAddress: "2001:db8::1"}`
@@ -121,7 +121,7 @@ func TestExternalEtcdFilesAreMountedOnce(t *testing.T) {
 func TestOnlyAChangeOfMeaningRewritesAManifest(t *testing.T) {
 	h, _ := fixture.Host(t)
 	write := func(pod *corev1.Pod) int {
-		fixture.Must(t, manifest.Write(t.Context(), h, release.Scheduler, pod))
+		fixture.WritePod(t, h, pod)
 		return len(h.Changes())
 	}
 	pod := render(t, release.Scheduler, "1.34.3", "", "")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -63,12 +64,14 @@ type patch struct {
 // Set holds the patches of one directory, in the order of their files' names. It does not
 // change once loaded. A nil Set is empty.
 type Set struct {
+	// Files holds the content of each file that has a patch, by its path.
+	Files   map[string][]byte
 	patches map[target][]patch
 }
 
 // Load reads and checks every patch in dir. With no dir, the set is empty.
 func Load(h *host.Host, dir string) (*Set, error) {
-	set := &Set{patches: map[target][]patch{}}
+	set := &Set{Files: map[string][]byte{}, patches: map[target][]patch{}}
 	if dir == "" {
 		return set, nil
 	}
@@ -106,7 +109,7 @@ func (s *Set) add(h *host.Host, path string) api.Problems {
 	if err == nil && info.IsDir() {
 		return nil
 	}
-	target, style, nameErr := parseName(filepath.Base(path))
+	_, _, nameErr := parseName(filepath.Base(path))
 	switch {
 	case errors.Is(nameErr, errStyle):
 		return problem(api.Error, nameErr.Error(), "write +strategic, +merge or +json")
@@ -122,15 +125,35 @@ func (s *Set) add(h *host.Host, path string) api.Problems {
 	if err != nil {
 		return problem(api.Error, "cannot read the patch: "+err.Error(), "check the file's permissions, and where it links to")
 	}
+	return s.parse(path, data)
+}
+
+// FromFiles returns the set whose Files those were.
+func FromFiles(files map[string][]byte) (*Set, error) {
+	set := &Set{Files: map[string][]byte{}, patches: map[target][]patch{}}
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		if fatal, _ := set.parse(path, files[path]).Split(api.Error); fatal != nil {
+			return nil, fatal
+		}
+	}
+	return set, nil
+}
+
+func (s *Set) parse(path string, data []byte) api.Problems {
+	target, style, err := parseName(filepath.Base(path))
+	if err != nil {
+		return api.Problems{{Severity: api.Error, Origin: api.Origin{File: path}, Message: err.Error()}}
+	}
 	read := load.MergePatches
 	if style == operations {
 		read = load.JSONPatches
 	}
 	documents, problems := read(path, data, schemas[target])
 	if len(documents) == 0 && len(problems) == 0 {
-		return problem(api.Warning, "skipped, since it is empty", "")
+		return api.Problems{{Severity: api.Warning, Origin: api.Origin{File: path}, Message: "skipped, since it is empty"}}
 	}
 	for _, document := range documents {
+		s.Files[path] = data
 		s.patches[target] = append(s.patches[target], patch{file: path, style: style, line: document.Line, body: document.JSON})
 	}
 	return problems

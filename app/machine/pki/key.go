@@ -33,6 +33,15 @@ func NewKey(algorithm api.KeyAlgorithm) (crypto.Signer, error) {
 	return nil, fmt.Errorf("unknown key algorithm %q", algorithm)
 }
 
+// NewKeyPEM is NewKey, as PEM.
+func NewKeyPEM(algorithm api.KeyAlgorithm) ([]byte, error) {
+	key, err := NewKey(algorithm)
+	if err != nil {
+		return nil, err
+	}
+	return EncodeKey(key)
+}
+
 // AlgorithmOf names the algorithm of a certificate's key, or returns "" for one that NewKey cannot make.
 func AlgorithmOf(cert *x509.Certificate) api.KeyAlgorithm {
 	switch key := cert.PublicKey.(type) {

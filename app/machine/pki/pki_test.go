@@ -9,8 +9,8 @@ import (
 
 	"slipway/api"
 	"slipway/app/base/host"
-	"slipway/app/internal/fixture"
 	"slipway/app/machine/pki"
+	"slipway/internal/fixture"
 )
 
 const dir = pki.Dir(api.DefaultCertificatesDir)

@@ -137,8 +137,3 @@ func Pins(certs []*x509.Certificate) []string {
 func ShareAuthority(a, b []*x509.Certificate) bool {
 	return slices.ContainsFunc(a, func(cert *x509.Certificate) bool { return slices.Contains(Pins(b), Pin(cert)) })
 }
-
-// Signed is Issued for a certificate without a chain.
-func (a *Authority) Signed(cert *x509.Certificate) bool {
-	return a.Issued([]*x509.Certificate{cert}) == nil
-}

@@ -2,6 +2,7 @@
 package rootless
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -19,6 +20,12 @@ import (
 	"slipway/app/machine/pki"
 )
 
+// The files that list the accounts.
+const (
+	Users  = "/etc/passwd"
+	Groups = "/etc/group"
+)
+
 // keyReaders is the group of the two components that sign service account tokens.
 const keyReaders = "kubeadm-sa-key-readers"
 
@@ -29,30 +36,42 @@ var accounts = map[release.Component]string{
 // editing keeps the phases that run at once from racing for /etc/passwd.
 var editing sync.Mutex
 
-// Demote makes a pod run as its component's own user, who is created if need be and given the files.
-func Demote(ctx context.Context, h *host.Host, node *api.Node, component release.Component, pod *corev1.Pod) error {
+// Prepare creates a component's own user, if need be, and gives it the component's files.
+func Prepare(ctx context.Context, h *host.Host, node *api.Node, component release.Component) error {
 	editing.Lock()
 	defer editing.Unlock()
-	name := accounts[component]
-	gid, err := ensure(ctx, h, "/etc/group", name, "groupadd", "--system", name)
-	if err != nil {
-		return err
-	}
-	readers, err := ensure(ctx, h, "/etc/group", keyReaders, "groupadd", "--system", keyReaders)
-	if err != nil {
-		return err
-	}
-	signs := component == release.APIServer || component == release.ControllerManager
-	groups := name
-	if signs {
+	name, groups := accounts[component], accounts[component]
+	if signsTokens(component) {
 		groups += "," + keyReaders
 	}
-	uid, err := ensure(ctx, h, "/etc/passwd", name, "useradd", "--system", "--no-create-home", "--shell=/bin/false", "--gid="+name, "--groups="+groups, name)
-	if err != nil {
+	gid, gidErr := ensure(ctx, h, Groups, name, "groupadd", "--system", name)
+	readers, readersErr := ensure(ctx, h, Groups, keyReaders, "groupadd", "--system", keyReaders)
+	if err := cmp.Or(gidErr, readersErr); err != nil {
 		return err
 	}
+	uid, err := ensure(ctx, h, Users, name, "useradd", "--system", "--no-create-home", "--shell=/bin/false", "--gid="+name, "--groups="+groups, name)
+	if err == nil && signsTokens(component) {
+		err = h.Grant(ctx, pki.Dir(node.Cluster.CertificatesDir).Key(pki.ServiceAccount), 0, readers, 0o640)
+	}
+	for path, mode := range ownedPaths(node, component) {
+		if err == nil {
+			err = h.Grant(ctx, path, uid, gid, mode)
+		}
+	}
+	return err
+}
 
-	pod.Spec.SecurityContext.RunAsUser, pod.Spec.SecurityContext.RunAsGroup = new(int64(uid)), new(int64(gid))
+// Demote makes a pod run as the user that Prepare has made.
+func Demote(files host.Reader, component release.Component, pod *corev1.Pod) {
+	id := func(database, name string) int64 {
+		found, _ := lookup(files, database, name)
+		return int64(found)
+	}
+	identity := pod.Spec.SecurityContext
+	identity.RunAsUser, identity.RunAsGroup = new(id(Users, accounts[component])), new(id(Groups, accounts[component]))
+	if signsTokens(component) {
+		identity.SupplementalGroups = []int64{id(Groups, keyReaders)}
+	}
 	limits := &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}}
 	if component == release.APIServer {
 		limits.Capabilities.Add = []corev1.Capability{"NET_BIND_SERVICE"}
@@ -60,22 +79,13 @@ func Demote(ctx context.Context, h *host.Host, node *api.Node, component release
 		limits.AllowPrivilegeEscalation = new(false)
 	}
 	manifest.Container(pod).SecurityContext = limits
-
-	if signs {
-		pod.Spec.SecurityContext.SupplementalGroups = []int64{int64(readers)}
-		if err := h.Grant(ctx, pki.Dir(node.Cluster.CertificatesDir).Key(pki.ServiceAccount), 0, readers, 0o640); err != nil {
-			return err
-		}
-	}
-	for path, mode := range ownedPaths(node, component) {
-		if err := h.Grant(ctx, path, uid, gid, mode); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
-// RemoveAccounts deletes the users and groups that Demote made.
+func signsTokens(component release.Component) bool {
+	return component == release.APIServer || component == release.ControllerManager
+}
+
+// RemoveAccounts deletes the users and groups that Prepare made.
 func RemoveAccounts(ctx context.Context, h *host.Host) error {
 	remove := func(database, name, program string) error {
 		if _, found := lookup(h, database, name); !found {
@@ -84,14 +94,14 @@ func RemoveAccounts(ctx context.Context, h *host.Host) error {
 		return run(ctx, h, host.Change{Verb: host.Delete, Target: name + " in " + database}, program, name)
 	}
 	for _, component := range manifest.All {
-		if err := remove("/etc/passwd", accounts[component], "userdel"); err != nil {
+		if err := remove(Users, accounts[component], "userdel"); err != nil {
 			return err
 		}
-		if err := remove("/etc/group", accounts[component], "groupdel"); err != nil {
+		if err := remove(Groups, accounts[component], "groupdel"); err != nil {
 			return err
 		}
 	}
-	return remove("/etc/group", keyReaders, "groupdel")
+	return remove(Groups, keyReaders, "groupdel")
 }
 
 func ownedPaths(node *api.Node, component release.Component) map[string]fs.FileMode {
@@ -140,7 +150,7 @@ func run(ctx context.Context, h *host.Host, change host.Change, program string, 
 	})
 }
 
-func lookup(h *host.Host, database, name string) (id int, found bool) {
+func lookup(h host.Reader, database, name string) (id int, found bool) {
 	data, _ := h.ReadFile(database)
 	for line := range strings.Lines(string(data)) {
 		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[0] == name {

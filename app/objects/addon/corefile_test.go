@@ -10,8 +10,8 @@ import (
 
 	"slipway/api"
 	"slipway/api/release"
-	"slipway/app/internal/fixture"
 	"slipway/app/objects/addon"
+	"slipway/internal/fixture"
 )
 
 func defaultCorefile(t *testing.T, node *api.Node) string {

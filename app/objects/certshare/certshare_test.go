@@ -14,9 +14,9 @@ import (
 
 	"slipway/api"
 	"slipway/app/client/cluster"
-	"slipway/app/internal/fixture"
 	"slipway/app/objects/certshare"
 	"slipway/app/objects/token"
+	"slipway/internal/fixture"
 )
 
 const caKey, caCert = "/etc/kubernetes/pki/ca.key", "/etc/kubernetes/pki/ca.crt"

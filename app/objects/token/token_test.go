@@ -11,8 +11,8 @@ import (
 
 	"slipway/api"
 	"slipway/api/output"
-	"slipway/app/internal/fixture"
 	"slipway/app/objects/token"
+	"slipway/internal/fixture"
 )
 
 func tokens(t *testing.T, list string) []api.BootstrapToken {

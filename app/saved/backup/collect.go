@@ -64,7 +64,7 @@ type collector struct {
 // kubelet stores the rotated certificate inside kubelet.conf. As a file of its own it would stop
 // the rotation, which insists on a link there.
 func (c *collector) kubelet() {
-	c.add(kubelet.ConfigFile, kubelet.FlagsFile, kubelet.InstanceFile, "/etc/default/kubelet", "/etc/sysconfig/kubelet")
+	c.add(kubelet.ConfigFile, kubelet.FlagsFile, kubelet.InstanceFile, kubelet.RecordFile, "/etc/default/kubelet", "/etc/sysconfig/kubelet")
 	if config, err := kubelet.ReadConfig(c.h); err == nil {
 		c.add(config.Authentication.X509.ClientCAFile, config.TLSCertFile, config.TLSPrivateKeyFile)
 	}

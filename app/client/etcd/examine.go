@@ -1,0 +1,118 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"slipway/app/base/host"
+	"slipway/app/base/wait"
+)
+
+// Members lists the members as any one of them knows them, so it works without a quorum.
+// From then on the client talks to the voters.
+func (c *Client) Members(ctx context.Context, h *host.Host) (members Members, err error) {
+	err = wait.For(ctx, h.Log, "etcd at "+strings.Join(c.etcd.Endpoints(), ", "), c.timeout, func(ctx context.Context) (err error) {
+		members, err = c.list(ctx)
+		return err
+	})
+	return members, err
+}
+
+// Examine is Members with each member's own account of its health.
+func (c *Client) Examine(ctx context.Context, h *host.Host) (Members, error) {
+	members, err := c.Members(ctx, h)
+	own, found := members.ByPeerURL(c.Local.PeerURL)
+	// Etcd may spell the peer URL in another way than the manifest does, so failing that, the member is asked for its ID.
+	if !found && err == nil && c.Local.ClientURLs != nil {
+		status, _ := c.status(ctx, c.Local.ClientURLs[0])
+		own.ID = status.GetHeader().GetMemberId()
+	}
+	var asking sync.WaitGroup
+	for i := range members {
+		members[i].Own = members[i].ID == own.ID
+		asking.Go(func() { members[i].Problem = c.examine(ctx, &members[i]) })
+	}
+	asking.Wait()
+	return members, err
+}
+
+// status asks one member, and fails at once on a refused connection.
+func (c *Client) status(ctx context.Context, url string) (*etcdserverpb.StatusResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	direct, err := c.dial(url)
+	if err != nil {
+		return nil, err
+	}
+	defer direct.Close()
+	return etcdserverpb.NewMaintenanceClient(direct.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+}
+
+func (c *Client) list(ctx context.Context) (Members, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	response, err := c.etcd.MemberList(ctx, clientv3.WithSerializable())
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, c.whySilent()
+	}
+	if err != nil {
+		return nil, err
+	}
+	members := convert(response.Members)
+	endpoints := c.etcd.Endpoints()
+	for _, member := range members {
+		endpoints = slices.DeleteFunc(endpoints, func(url string) bool { return slices.Contains(member.ClientURLs, url) })
+		if !member.Learner {
+			endpoints = append(endpoints, member.ClientURLs...)
+		}
+	}
+	if len(endpoints) > 0 {
+		c.etcd.SetEndpoints(endpoints...)
+	}
+	return members, nil
+}
+
+// whySilent gets at the connection error, which the etcd client hides behind its deadline.
+func (c *Client) whySilent() error {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	_, err := etcdserverpb.NewMaintenanceClient(c.etcd.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+	return cmp.Or(err, errors.New("no member answers"))
+}
+
+func (c *Client) examine(ctx context.Context, member *Member) error {
+	if len(member.ClientURLs) == 0 {
+		return errors.New("it has never started")
+	}
+	status, err := c.status(ctx, member.ClientURLs[0])
+	if err != nil {
+		return fmt.Errorf("it does not answer at %s", member.ClientURLs[0])
+	}
+	if status.Header.MemberId != member.ID {
+		return fmt.Errorf("another member answers at %s", member.ClientURLs[0])
+	}
+	member.Answers, member.Leader, member.Version, member.DBSize = true, status.Leader == member.ID, status.Version, status.DbSize
+	member.Applied = status.RaftAppliedIndex
+	if status.Leader == 0 {
+		return errors.New("it has no leader")
+	}
+	member.Alarms = status.Errors
+	return nil
+}
+
+func convert(listed []*etcdserverpb.Member) Members {
+	members := make(Members, len(listed))
+	for i, m := range listed {
+		members[i] = Member{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, Learner: m.IsLearner}
+	}
+	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.Label(), b.Label()) })
+	return members
+}

@@ -1,0 +1,158 @@
+package converge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/base/wait"
+	"slipway/app/check/diagnose"
+	"slipway/app/check/health"
+	"slipway/app/client/cri"
+	"slipway/app/converge/rollout"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
+	"slipway/app/render"
+)
+
+// quorumTimeout is how long an etcd that had no quorum before its restart is given to find one.
+const quorumTimeout = 30 * time.Second
+
+// swapMarker is an empty file that tells a kubelet which slipway has stopped from one that an admin has.
+const swapMarker = kubelet.Dir + "/slipway-restarting.v1"
+
+// CutShort reports whether a run was killed that had stopped the kubelet.
+func CutShort(h *host.Host) bool { return h.Exists(swapMarker) }
+
+// roll is where every change to a running node is made, forward or back: it asks the guards, takes the
+// node's turn, writes the files, restarts what is older than its files, and waits until the node is healthy.
+func (c *Change) roll(ctx context.Context, h *host.Host, p *Plan) error {
+	if err := cmp.Or(p.Refuse(Data, Start), c.FindRestarts(ctx, h, p)); err != nil {
+		return err
+	}
+	c.Warn(h, p)
+	turn, err := c.awaitTurn(ctx, h, p)
+	defer turn.end()
+	if err != nil {
+		return err
+	}
+	if err := c.settleKubelet(ctx, h, p); err != nil {
+		return err
+	}
+	since := time.Now()
+	files := slices.DeleteFunc(slices.Clone(p.Files), isKubeletFile)
+	if len(p.Restarts) == 0 {
+		err = h.WriteFiles(ctx, files)
+	} else if err = turn.handOver(ctx, h); err == nil {
+		err = c.swap(ctx, h, p.Restarts, files)
+	}
+	if err == nil {
+		err = h.Quietly().RemoveFile(ctx, swapMarker)
+	}
+	if err != nil {
+		return err
+	}
+	if !p.outOfService {
+		return Await(ctx, h, c.Node, since, manifest.Present(h), p.Timeout)
+	}
+	if err = Await(ctx, h, c.Node, since, manifest.Present(h), quorumTimeout); errors.Is(err, wait.ErrTimeout) {
+		return report.WithFix(errors.New("this node runs with its new files, but etcd still has no quorum"),
+			"run the same command on the other control-plane nodes; etcd returns once most of them are back")
+	}
+	return err
+}
+
+// settleKubelet writes the kubelet's files, and restarts it if the plan says so.
+func (c *Change) settleKubelet(ctx context.Context, h *host.Host, p *Plan) error {
+	files := slices.DeleteFunc(slices.Clone(p.Files), func(file host.File) bool { return !isKubeletFile(file) })
+	if err := h.WriteFiles(ctx, files); err != nil || !p.RestartsKubelet {
+		return err
+	}
+	// Its package may be newer than its flags. If either cannot be read, the restart shows whether it can start.
+	installed, versionErr := p.Facts.InstalledKubelet()
+	if args, err := kubelet.ReadFlags(h); err == nil && versionErr == nil {
+		if kept := render.WithoutRefusedFlags(h.Log, args, installed); len(kept) < len(args) {
+			file, err := kubelet.EncodeFlags(kept)
+			if err == nil {
+				err = h.WriteFile(ctx, file)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	since := time.Now()
+	if err := h.ControlService(ctx, host.Restart, kubelet.ServiceName); err != nil {
+		return err
+	}
+	return Await(ctx, h.Quietly(), c.Node, since, nil, p.Timeout)
+}
+
+// swap replaces pods while the kubelet is stopped.
+func (c *Change) swap(ctx context.Context, h *host.Host, components []release.Component, files []host.File) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	// From here on an interrupt would leave the node with no control plane.
+	ctx = context.WithoutCancel(ctx)
+	if err := h.Quietly().WriteFile(ctx, host.File{Path: swapMarker, Mode: host.Private}); err != nil {
+		return err
+	}
+	err := rollout.Stop(ctx, h, cri.At(h, c.Node.Registration.CRISocket), components, func() error { return h.WriteFiles(ctx, files) })
+	return errors.Join(err, h.ControlService(ctx, host.Start, kubelet.ServiceName))
+}
+
+// Resume starts the kubelet of a node whose first init or join did not finish, and replaces the components whose
+// files have been corrected since. It waits for nothing, since the node may never have been healthy.
+func (c *Change) Resume(ctx context.Context, h *host.Host, credentials ...string) error {
+	// Until it has reached an API server, a kubelet never drops the old version of a static pod.
+	for _, component := range manifest.Present(h) {
+		credentials = append(credentials, manifest.Path(component))
+	}
+	p, err := c.Plan(ctx, h, nil)
+	if err != nil {
+		return err
+	}
+	// A runtime that is down is named by the caller's wait.
+	runtime := cri.At(h, c.Node.Registration.CRISocket)
+	stale, _ := rollout.Stale(ctx, h, runtime, nil)
+	if stale = c.toRestart(h, p, stale); len(stale) == 0 {
+		return kubelet.EnsureRunning(ctx, h, credentials...)
+	}
+	for _, component := range stale {
+		p.pods[component].stops = healthy(ctx, h, component)
+	}
+	turn, err := c.awaitTurn(ctx, h, p)
+	defer turn.end()
+	if err != nil {
+		return err
+	}
+	// The quorum may need this node's etcd, so nothing but a kill leaves the kubelet stopped.
+	ctx = context.WithoutCancel(ctx)
+	return errors.Join(rollout.Stop(ctx, h, runtime, stale, nil), kubelet.EnsureRunning(ctx, h, credentials...))
+}
+
+// Await waits until the kubelet and the components are healthy, and gives up as soon as one has certainly failed since that time.
+func Await(ctx context.Context, h *host.Host, node *api.Node, since time.Time, components []release.Component, timeout time.Duration) error {
+	if h.DryRun() {
+		return nil
+	}
+	scope := diagnose.Scope{Socket: node.Registration.CRISocket, Components: components, Since: since}
+	return diagnose.During(ctx, h, scope, func(ctx context.Context) error {
+		if err := health.AwaitKubelet(ctx, h, node.Timeouts.KubeletHealthCheck.Duration); err != nil {
+			return err
+		}
+		return health.Await(ctx, h, components, timeout)
+	})
+}
+
+func healthy(ctx context.Context, h *host.Host, component release.Component) bool {
+	probe, err := health.For(h, component)
+	return err == nil && probe.Check(ctx) == nil
+}

@@ -1,0 +1,118 @@
+package converge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/wait"
+	"slipway/app/client/etcd"
+	"slipway/app/machine/manifest"
+	"slipway/app/node"
+)
+
+const (
+	// lostAfter is how long etcd must be out of service to count as lost.
+	lostAfter = 15 * time.Second
+	// turnTimeout covers the restarts of all the other nodes.
+	turnTimeout = 15 * time.Minute
+	// rejoinTimeout is for a member whose own restart has only just ended.
+	rejoinTimeout = 5 * time.Second
+)
+
+// turn is the right to restart this node's control-plane components. The zero value is that of a restart that concerns no other node.
+type turn struct {
+	client *etcd.Client
+	unlock func()
+	// members is set if this node's member is about to restart beside others that serve.
+	members etcd.Members
+}
+
+// awaitTurn takes the cluster-wide lock, and then asks the guards of the quorum. A component that is not running
+// serves nobody, so its restart needs no turn. The caller ends the turn, also after an error.
+func (c *Change) awaitTurn(ctx context.Context, h *host.Host, p *Plan) (t *turn, err error) {
+	t = &turn{}
+	stopsEtcd := p.pods[release.Etcd].stops
+	if !stopsEtcd && (h.DryRun() || !slices.ContainsFunc(manifest.Kubernetes, func(each release.Component) bool { return p.pods[each].stops })) {
+		return t, nil
+	}
+	if t.client, err = node.ConnectEtcd(h, c.Node); stopsEtcd && err == nil {
+		return t, t.takeForEtcd(ctx, h, p)
+	} else if stopsEtcd {
+		return t, err
+	}
+	if err == nil && p.stacked {
+		var members etcd.Members
+		if members, err = t.look(ctx, h); len(members.Voters()) == 1 {
+			return t, nil
+		}
+	}
+	if err == nil {
+		t.unlock, err = t.client.Within(lostAfter).Lock(ctx, h, cmp.Or(t.client.Local.Name, c.Node.Registration.Name), turnTimeout)
+		if err == nil || ctx.Err() != nil || errors.Is(err, wait.ErrTimeout) {
+			return t, err
+		}
+	}
+	// An etcd that cannot grant the lock never stands in the way, since the restart may be part of a repair.
+	h.Log.Warnf("etcd does not answer here or takes no writes, so the components restart without waiting for their turn: %v", err)
+	return t, nil
+}
+
+// look also fails for a cluster that has no quorum, unless this is its only member.
+func (t *turn) look(ctx context.Context, h *host.Host) (etcd.Members, error) {
+	members, err := t.client.Within(node.ShortTimeout).Examine(ctx, h)
+	if err == nil && len(members.Voters()) > 1 && !members.HasQuorum() {
+		err = members.Unhealthy()
+	}
+	return members, err
+}
+
+func (t *turn) takeForEtcd(ctx context.Context, h *host.Host, p *Plan) error {
+	var members etcd.Members
+	// One slow answer, or an election, must not pass for a lost quorum.
+	err := wait.For(ctx, h.Log, "etcd's quorum", lostAfter, func(ctx context.Context) (err error) {
+		members, err = t.look(ctx, h)
+		return err
+	})
+	if p.outOfService = errors.Is(err, wait.ErrTimeout); p.outOfService {
+		h.Log.Warnf("etcd has no quorum already, or does not answer here, so this member restarts without waiting for its turn")
+		return nil
+	}
+	if err != nil || len(members.Voters()) == 1 {
+		return err
+	}
+	if len(members.Voters()) == 2 {
+		h.Log.Warnf("etcd has two members, so the whole cluster pauses while this one restarts")
+	}
+	if !h.DryRun() {
+		if t.unlock, err = t.client.Lock(ctx, h, t.client.Local.Name, turnTimeout); err != nil {
+			return err
+		}
+	}
+	rejoin := wait.GracePeriod{Limit: rejoinTimeout, Since: time.Now()}
+	return wait.For(ctx, h.Log, "the other etcd members", turnTimeout, func(ctx context.Context) (err error) {
+		t.members, err = t.look(ctx, h)
+		p.Facts.Members = func() (etcd.Members, error) { return t.members, err }
+		return rejoin.Check(p.Refuse(Quorum))
+	})
+}
+
+func (t *turn) handOver(ctx context.Context, h *host.Host) error {
+	if own, found := t.members.Own(); found {
+		return t.client.HandOver(ctx, h, t.members, own)
+	}
+	return nil
+}
+
+func (t *turn) end() {
+	if t.unlock != nil {
+		t.unlock()
+	}
+	if t.client != nil {
+		t.client.Close()
+	}
+}

@@ -1,0 +1,107 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/client/cluster"
+	"slipway/app/client/etcd"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/rootless"
+)
+
+// Fact gives the same answer each time. With an error the fact is unknown, and the value means nothing.
+type Fact[T any] func() (T, error)
+
+// Known returns a fact that has been learnt in another way.
+func Known[T any](value T) Fact[T] { return func() (T, error) { return value, nil } }
+
+// Facts are all that rendering and the guards know of a node. Those that take time are learnt when first asked for.
+type Facts struct {
+	Machine manifest.Facts
+	// Manifests are the paths of all static pods, also those of other software.
+	Manifests []string
+	// File gives a file's content. For an absent one the error matches fs.ErrNotExist.
+	File func(path string) Fact[[]byte]
+	// Registered means that the kubelet has a certificate of its own, and so has made its Node.
+	Registered, EtcdHasData, UsesResolved bool
+	Hostname                              Fact[string]
+	InstalledKubelet, RunningKubelet      Fact[release.Release]
+	// Members are as this node's member sees them. A node without one has none.
+	Members    Fact[etcd.Members]
+	HasSecrets Fact[bool]
+}
+
+// ReadFile makes Facts a host.Reader.
+func (f *Facts) ReadFile(path string) ([]byte, error) { return f.File(path)() }
+
+// Observe reads a node. client is nil if the API is not to be asked.
+func Observe(ctx context.Context, h *host.Host, node *api.Node, client *cluster.Client) *Facts {
+	files := map[string]Fact[[]byte]{}
+	f := &Facts{
+		Machine: manifest.Gather(h, node), Registered: h.Exists(kubelet.ClientCert),
+		File: func(path string) Fact[[]byte] {
+			if files[path] == nil {
+				data, err := h.ReadFile(path)
+				files[path] = func() ([]byte, error) { return data, err }
+			}
+			return files[path]
+		},
+		Hostname:         sync.OnceValues(kubelet.Hostname),
+		InstalledKubelet: sync.OnceValues(func() (release.Release, error) { return kubelet.Version(ctx, h) }),
+		RunningKubelet:   sync.OnceValues(func() (release.Release, error) { return kubelet.RunningVersion(ctx, h) }),
+		Members:          sync.OnceValues(func() (etcd.Members, error) { return members(ctx, h, node) }),
+		HasSecrets:       sync.OnceValues(func() (bool, error) { return hasSecrets(ctx, h, client) }),
+	}
+	// The components' own manifests are read by name, so a directory that cannot be listed hides none of those.
+	names, _ := h.List(manifest.Dir)
+	for _, name := range names {
+		if !strings.HasPrefix(name, ".") {
+			f.Manifests = append(f.Manifests, filepath.Join(manifest.Dir, name))
+		}
+	}
+	for _, path := range append([]string{kubelet.ConfigFile, kubelet.FlagsFile, rootless.Users, rootless.Groups}, f.Manifests...) {
+		f.File(path)
+	}
+	if pod, err := manifest.Read(f, release.Etcd); err == nil {
+		f.EtcdHasData = etcd.HasData(h, manifest.EtcdDataDir(pod))
+	}
+	if h.Exists(kubelet.ResolvedConf) {
+		service, _ := h.Service(ctx, "systemd-resolved")
+		f.UsesResolved = service.Running
+	}
+	return f
+}
+
+func members(ctx context.Context, h *host.Host, node *api.Node) (etcd.Members, error) {
+	if node.EtcdDataDir() == "" {
+		return nil, nil
+	}
+	client, members, err := ExamineEtcd(ctx, h, node, ShortTimeout)
+	if err == nil {
+		client.Close()
+	}
+	return members, err
+}
+
+func hasSecrets(ctx context.Context, h *host.Host, client *cluster.Client) (bool, error) {
+	if client == nil {
+		return false, errors.New("the API does not answer")
+	}
+	var secrets *corev1.SecretList
+	err := client.Call(ctx, h, "the list of Secrets", func(ctx context.Context) (err error) {
+		secrets, err = client.Core.Secrets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{Limit: 1})
+		return err
+	})
+	return err == nil && len(secrets.Items) > 0, err
+}

@@ -1,0 +1,84 @@
+// Package render turns the description of a node into its files, for every workflow alike.
+// It is pure: all that it knows of the machine is in node.Facts, and it changes nothing.
+package render
+
+import (
+	"cmp"
+	"maps"
+
+	"slipway/api"
+	"slipway/api/release"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/machine/manifest"
+	"slipway/app/machine/rootless"
+	"slipway/app/node"
+)
+
+// Files returns the files of those components, of which the kubelet may be one.
+// A file that means the same as the one on disk is returned as that is, so that spelling restarts nothing.
+func Files(log *report.Log, d node.Description, facts *node.Facts, components ...release.Component) (files []host.File, err error) {
+	for _, component := range components {
+		render := podFile
+		if component == release.Kubelet {
+			render = kubeletFiles
+		}
+		more, err := render(log, d, facts, component)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, more...)
+	}
+	return files, nil
+}
+
+func podFile(log *report.Log, d node.Description, facts *node.Facts, component release.Component) ([]host.File, error) {
+	machine := facts.Machine
+	machine.ProxyEnv, machine.EtcdPeers = d.ProxyEnv, cmp.Or(d.EtcdPeers, machine.EtcdPeers)
+	if component == release.Etcd {
+		d.Node = WithEtcdVersion(d, facts)
+	}
+	pod := manifest.Render(d.Node, component, machine)
+	if d.Node.Gate(release.RootlessControlPlane) {
+		rootless.Demote(facts, component, pod)
+	}
+	pod, err := d.Patches.Pod(log, component, pod)
+	if err != nil {
+		return nil, err
+	}
+	file, err := manifest.File(facts, component, pod)
+	return []host.File{file}, err
+}
+
+// WithEtcdVersion returns the node with the etcd that it gets: the present one, if that is newer or is to be kept.
+func WithEtcdVersion(d node.Description, facts *node.Facts) *api.Node {
+	now, err := manifest.Read(facts, release.Etcd)
+	if err != nil || d.Node.Cluster.Etcd.Local == nil || !facts.EtcdHasData {
+		return d.Node
+	}
+	kept, local := *d.Node, *d.Node.Cluster.Etcd.Local
+	running, err := release.ParseEtcd(manifest.Tag(now))
+	isNewer, isHeld := err == nil && manifest.EtcdVersion(d.Node).LessThan(running.Version), d.KeepEtcd && local.ImageTag == ""
+	if !isNewer && !isHeld {
+		return d.Node
+	}
+	local.ImageTag, kept.Cluster.Etcd.Local = manifest.Tag(now), &local
+	// A spelling of the probes is no reason to restart it.
+	kept.Release.NamedProbePorts = len(manifest.Container(now).Ports) > 0
+	return &kept
+}
+
+// AtVersion returns a copy of node for another version, without the feature gates that it no longer has.
+func AtVersion(log *report.Log, node *api.Node, version release.Release) *api.Node {
+	moved := *node
+	moved.Release, moved.Cluster.KubernetesVersion = version, version.String()
+	moved.Cluster.EncryptionAlgorithm = node.Cluster.KeyAlgorithm()
+	moved.Cluster.FeatureGates = maps.Clone(node.Cluster.FeatureGates)
+	for gate, on := range node.Cluster.FeatureGates {
+		if !version.KnowsGate(release.Gate(gate)) || version.Gates[release.Gate(gate)] == release.Locked && !on {
+			log.Warnf("dropping the feature gate %s, which %s does not let you set", gate, version)
+			delete(moved.Cluster.FeatureGates, gate)
+		}
+	}
+	return &moved
+}

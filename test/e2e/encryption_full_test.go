@@ -59,7 +59,10 @@ apiServer:
 		t.Fatalf("it had ended before the kill: %s", result)
 	}
 	store("next")
-	wantRefusal(t, node.RunInput("n\n", "slipway", "reconfigure"), "keeping the API server's --encryption-provider-config", "would lose --encryption-provider-config")
+	wantUntouched(t, node, func() {
+		wantRefusal(t, node.RunInput("n\n", "slipway", "reconfigure"), "Bring the node back to health")
+	})
+	wantRefusal(t, node.RunInput("y\n", "slipway", "reconfigure"), "keeping the API server's --encryption-provider-config", "would lose --encryption-provider-config")
 	node.Must("kubectl", "get", "secret", "lab", "next")
 
 	wantSuccess(t, reconfigure("second", "").Wait(), "Updated ConfigMap kube-system/kubeadm-config")

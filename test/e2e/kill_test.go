@@ -108,8 +108,8 @@ func runUntilKill(host *labtest.Host, point int, args []string) (labtest.Result,
 }
 
 // killableNode boots a host whose slipway has the kill hook.
-func killableNode(t *testing.T, l *labtest.Lab, number int, version string) *labtest.Host {
-	host := l.Boot(number, lab.WithVersion(version, killTo))
+func killableNode(t *testing.T, l *labtest.Lab, number int, version string, more ...string) *labtest.Host {
+	host := l.Boot(number, lab.WithVersion(version, append(more, killTo)...))
 	host.InstallPodNetwork()
 	if err := host.Install("slipway", "../../bin/slipway-killpoints"); os.IsNotExist(err) {
 		t.Fatalf("%v; run `make killpoints`", err)

@@ -34,6 +34,13 @@ func TestExternalEtcd(t *testing.T) {
 	wantPresence(t, second, true, "/etc/etcd/ca.crt", "/etc/etcd/client.key")
 	wantPresence(t, second, false, "/etc/kubernetes/manifests/etcd.yaml", "/etc/kubernetes/pki/etcd/ca.crt")
 
+	// The API servers take turns through that etcd too.
+	runs := []*labtest.Process{first.Start("slipway", "certs", "renew", "all", "--restart"), second.Start("slipway", "certs", "renew", "all", "--restart")}
+	one, other := runs[0].Wait(), runs[1].Wait()
+	wantSuccess(t, one, "Stopped kube-apiserver")
+	wantSuccess(t, other, "Stopped kube-apiserver")
+	wantText(t, "the two renewals", one.Stdout+other.Stdout, "Waiting while")
+
 	first.Must("slipway", "reset", "--force")
 	wantPresence(t, first, true, "/var/lib/etcd/member", "/etc/etcd/client.key")
 	writer.AwaitWrites(3)

@@ -118,9 +118,20 @@ func (w *Writer) Stop() Writes {
 
 // Verify stops the writer, and fails the test if an acknowledged write is lost. It asks with the host's admin.conf.
 func (w *Writer) Verify(through *Host) Writes {
+	through.t.Helper()
+	writes := w.Stop()
+	if lost := w.Lost(through); len(lost) > 0 {
+		through.t.Errorf("%s; lost: %v", writes, lost)
+	}
+	through.t.Log(writes)
+	return writes
+}
+
+// Lost names the writes that have been acknowledged so far, and that the API does not list.
+func (w *Writer) Lost(through *Host) []string {
 	t := through.t
 	t.Helper()
-	writes := w.Stop()
+	acknowledged := w.Writes().Acknowledged
 	configMaps := through.Client().CoreV1().ConfigMaps(metav1.NamespaceDefault)
 	var list *corev1.ConfigMapList
 	Eventually(t, through.Allow(clusterTimeout), "the API to list the writes", func() (err error) {
@@ -133,9 +144,5 @@ func (w *Writer) Verify(through *Host) Writes {
 	for _, item := range list.Items {
 		present[item.Name] = true
 	}
-	if lost := slices.DeleteFunc(slices.Clone(writes.Acknowledged), func(name string) bool { return present[name] }); len(lost) > 0 {
-		t.Errorf("%s; lost: %v", writes, lost)
-	}
-	t.Log(writes)
-	return writes
+	return slices.DeleteFunc(acknowledged, func(name string) bool { return present[name] })
 }

@@ -1,0 +1,146 @@
+//go:build e2e && full
+
+package e2e
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/test/lab"
+	"slipway/test/labtest"
+)
+
+const smallQuota = 25_000_000
+
+func quotaConfig(bytes int, more string) string {
+	return kubeadmDocument("ClusterConfiguration", fmt.Sprintf(`networking: {podSubnet: %s}
+etcd: {local: {extraArgs: [{name: quota-backend-bytes, value: "%d"}]}}
+%s`, lab.PodSubnet, bytes, more))
+}
+
+// storeLarge creates up to count ConfigMaps of 900 KB, and returns how many etcd had room for.
+func storeLarge(t *testing.T, host *labtest.Host, count int) int {
+	t.Helper()
+	configMaps, value := host.Client().CoreV1().ConfigMaps(metav1.NamespaceDefault), make([]byte, 900_000)
+	_, _ = rand.Read(value)
+	for stored := range count {
+		large := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("large-", stored)}, BinaryData: map[string][]byte{"value": value}}
+		if _, err := configMaps.Create(t.Context(), large, metav1.CreateOptions{}); err != nil {
+			wantText(t, "the API's refusal", err.Error(), "database space exceeded")
+			return stored
+		}
+	}
+	return count
+}
+
+func TestALargerQuotaIsTheWayOutOfAFullEtcd(t *testing.T) {
+	for _, count := range []int{2, 3} {
+		t.Run(fmt.Sprint(count, " members"), func(t *testing.T) {
+			l := labtest.New(t)
+			var hosts []*labtest.Host
+			for number := range count {
+				hosts = append(hosts, l.Node(number+1))
+			}
+			first := hosts[0]
+			first.WriteFile("/root/cluster.yaml", quotaConfig(smallQuota, ""))
+			cluster := l.InitHA("slipway", hosts, "--config", "/root/cluster.yaml")
+			for _, host := range hosts[1:] {
+				cluster.JoinControlPlane("slipway", host)
+			}
+			if storeLarge(t, first, 60) == 60 {
+				t.Fatal("etcd did not fill up")
+			}
+			wantOutput(t, first.Run("slipway", "doctor"), "quota-backend-bytes")
+
+			first.WriteFile("/root/cluster.yaml", quotaConfig(8*smallQuota, "controlPlaneEndpoint: 10.77.0.200:6443"))
+			wantSuccess(t, first.Run("slipway", "reconfigure", "--config", "/root/cluster.yaml", "--yes"), "Updated ConfigMap kube-system/kubeadm-config")
+			var runs []*labtest.Process
+			for _, host := range hosts[1:] {
+				runs = append(runs, host.Start("slipway", "reconfigure", "--yes"))
+			}
+			waited := 0
+			for _, run := range runs {
+				result := run.Wait()
+				wantSuccess(t, result, "Stopped etcd")
+				waited += strings.Count(result.Stdout, "Waiting while")
+			}
+			if waited != len(runs)-1 {
+				t.Errorf("%d of %d nodes waited for their turn", waited, len(runs))
+			}
+			for _, host := range hosts {
+				host.Must("kubectl", "--server=https://"+host.APIEndpoint(), "create", "configmap", "through-"+host.Name())
+			}
+		})
+	}
+}
+
+// restoreOnBlankHost replaces the only node by a new machine, and runs the restore there.
+func restoreOnBlankHost(l *labtest.Lab, old *labtest.Host) (*labtest.Host, labtest.Result) {
+	archive := old.ReadFile(backupPath)
+	old.Destroy()
+	blank := l.Node(1)
+	blank.WriteFile(backupPath, archive)
+	return blank, blank.Run("slipway", "backup", "restore", backupPath, "--yes")
+}
+
+func TestABackupLeavesItsAlarmBehind(t *testing.T) {
+	l := labtest.New(t)
+	node := l.Node(1)
+	node.WriteFile("/root/cluster.yaml", quotaConfig(smallQuota, ""))
+	node.Init("slipway", "--config", "/root/cluster.yaml")
+	// History fills the database, so that what is left after a restore fits.
+	node.Shell(`head -c 700000 /dev/urandom >/root/value
+		for i in $(seq 60); do kubectl create configmap passing --from-file /root/value && kubectl delete configmap passing || exit 0; done; exit 1`)
+	wantOutput(t, node.Must("slipway", "backup", "create", backupPath), "etcd is full")
+	node, result := restoreOnBlankHost(l, node)
+	wantSuccess(t, result, "The control plane is up")
+
+	// Now the objects themselves fill it. The restore either has room or says that it has none.
+	storeLarge(t, node, 60)
+	wantOutput(t, node.Must("slipway", "backup", "create", backupPath, "--yes"), "etcd is full")
+	if node, result = restoreOnBlankHost(l, node); result.Code != 0 {
+		wantRefusal(t, result, "the restored etcd is full", "quota-backend-bytes")
+		node.WriteFile("/root/cluster.yaml", quotaConfig(8*smallQuota, ""))
+		node.Must("slipway", "reconfigure", "--config", "/root/cluster.yaml", "--yes")
+		node.Must("slipway", "backup", "restore", backupPath, "--yes")
+	}
+	node.Must("kubectl", "create", "configmap", "after")
+}
+
+func TestWhatFittedBeforeARestoreFitsAfterIt(t *testing.T) {
+	l := labtest.New(t)
+	node := l.Node(1)
+	node.WriteFile("/root/cluster.yaml", quotaConfig(512<<20, ""))
+	node.Init("slipway", "--config", "/root/cluster.yaml")
+	if stored := storeLarge(t, node, 430); stored != 430 {
+		t.Fatalf("only %d ConfigMaps fitted", stored)
+	}
+	size := func() string { return node.Must("stat", "--format=%s", "/var/lib/etcd/member/snap/db").Stdout }
+	t.Log("before:", size())
+	node.Must("slipway", "backup", "create", backupPath)
+	node, result := restoreOnBlankHost(l, node)
+	wantSuccess(t, result, "The control plane is up")
+	node.Must("kubectl", "create", "configmap", "after")
+	node.Must("kubectl", "get", "configmap", "large-0", "large-429")
+	wantSuccess(t, node.Run("slipway", "etcd", "member", "list"), "healthy")
+	t.Log("after:", size())
+}
+
+func TestAJoinWaitsForALearnerThatMakesProgress(t *testing.T) {
+	l := labtest.New(t)
+	first, second := l.Node(1), l.Node(2)
+	cluster := l.InitHA("slipway", []*labtest.Host{first, second})
+	backupFill(t, l, first, 400)
+	second.WriteFile("/root/hasty.yaml", kubeadmDocument("JoinConfiguration", "timeouts: {etcdAPICall: 20s}"))
+	// Once it has begun, the learner runs for a small part of the time, as on a slow disk.
+	slowing := second.Start("bash", "-c", `timeout 120 sh -c 'until [ -e /var/lib/etcd/member/wal ]; do sleep 0.05; done'; sleep 1
+		for i in $(seq 80); do pkill -STOP -x etcd; sleep 0.5; pkill -CONT -x etcd; sleep 0.02; done`)
+	wantSuccess(t, second.Run(cluster.ControlPlaneCommand("slipway", "--config", "/root/hasty.yaml")...), `has received \d+ MiB so far`)
+	slowing.Wait()
+	memberExpect(t, first, "node1=true node2=true")
+}

@@ -3,6 +3,8 @@ package api
 import (
 	"regexp"
 	"strings"
+
+	"github.com/hbollon/go-edlib"
 )
 
 // Nearest returns the name that word is most likely a misspelling of, or "" if none is close.
@@ -13,34 +15,11 @@ func Nearest(word string, names []string) string {
 		if len(word)-len(name) > limit || len(name)-len(word) > limit {
 			continue
 		}
-		if distance := editDistance(word, strings.ToLower(name)); distance <= limit {
+		if distance := edlib.OSADamerauLevenshteinDistance(word, strings.ToLower(name)); distance <= limit {
 			best, limit = name, distance-1
 		}
 	}
 	return best
-}
-
-// editDistance counts insertions, deletions, replacements and swaps of neighbours.
-func editDistance(a, b string) int {
-	before, last, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range last {
-		last[j] = j
-	}
-	for i := range len(a) {
-		row[0] = i + 1
-		for j := range len(b) {
-			replace := last[j]
-			if a[i] != b[j] {
-				replace++
-			}
-			row[j+1] = min(replace, last[j+1]+1, row[j]+1)
-			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], before[j-1]+1)
-			}
-		}
-		before, last, row = last, row, before
-	}
-	return last[len(b)]
 }
 
 var secrets = []struct {

@@ -141,7 +141,7 @@ func TestNodeEndpointAndImages(t *testing.T) {
 
 func TestDocumentKeepsUnknownFields(t *testing.T) {
 	merged, err := Document(`{"future":{"a":1},"maxPods":1}`).With(Document(`{"maxPods":2}`))
-	if text, _ := merged.YAML(); err != nil || string(text) != "future:\n  a: 1\nmaxPods: 2\n" {
+	if text := merged.YAML(); err != nil || string(text) != "future:\n  a: 1\nmaxPods: 2\n" {
 		t.Errorf("got %s, %v", text, err)
 	}
 }

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
+
+	"github.com/samber/lo"
 )
 
 // Arg is one command-line flag, named without its dashes.
@@ -37,12 +40,8 @@ func ParseArgs(words []string) Args {
 
 // Lookup returns the last value of a flag, which is the one that a program obeys.
 func (a Args) Lookup(name string) (string, bool) {
-	for _, arg := range slices.Backward(a) {
-		if arg.Name == name {
-			return arg.Value, true
-		}
-	}
-	return "", false
+	arg, _, found := lo.FindLastIndexOf(a, func(arg Arg) bool { return arg.Name == name })
+	return arg.Value, found
 }
 
 // Get is Lookup for callers to whom an absent flag and an empty one are the same.
@@ -75,9 +74,10 @@ func (a Args) Sorted() Args {
 
 // Strings renders each flag as --name=value.
 func (a Args) Strings() []string {
-	words := make([]string, len(a))
-	for i, arg := range a {
-		words[i] = "--" + arg.Name + "=" + arg.Value
-	}
-	return words
+	return lo.Map(a, func(arg Arg, _ int) string { return "--" + arg.Name + "=" + arg.Value })
+}
+
+// BreaksFlag reports whether a character would split or change a flag on its way through the kubelet's environment file.
+func BreaksFlag(r rune) bool {
+	return unicode.IsSpace(r) || unicode.IsControl(r) || strings.ContainsRune("\"\\`", r)
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -39,8 +40,33 @@ func (d Document) With(top Document) (Document, error) {
 	return jsonpatch.MergePatch(d, top)
 }
 
-// YAML renders the document with sorted keys.
-func (d Document) YAML() ([]byte, error) { return yaml.JSONToYAML(d) }
+// Set returns d with value in the field at a dotted path.
+func Set[T string | bool | []string](d Document, path string, value T) Document {
+	// Neither step can fail for such a value and a JSON object.
+	top, _ := json.Marshal(value)
+	for _, name := range slices.Backward(strings.Split(path, ".")) {
+		top = fmt.Appendf(nil, "{%q:%s}", name, top)
+	}
+	merged, _ := d.With(top)
+	return merged
+}
+
+// Default is Set for a text field that is absent or empty.
+func (d Document) Default(path, value string) Document {
+	if present := d.Fields()[path]; value == "" || present != "" && present != `""` {
+		return d
+	}
+	return Set(d, path, value)
+}
+
+// MarshalJSON returns the document as it is.
+func (d Document) MarshalJSON() ([]byte, error) { return json.RawMessage(d).MarshalJSON() }
+
+// YAML renders the document with sorted keys. JSON is always valid YAML.
+func (d Document) YAML() []byte {
+	text, _ := yaml.JSONToYAML(d)
+	return text
+}
 
 // AsKubelet is a read-only typed view. Fields that are absent are zero, not defaulted.
 func (d Document) AsKubelet() (*kubelet.KubeletConfiguration, error) {

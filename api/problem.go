@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // Severity says what a Problem means for the command that met it.
@@ -99,11 +101,7 @@ func (p Problems) Error() string {
 	if len(p) == 1 {
 		return p[0].String()
 	}
-	text := fmt.Sprintf("the configuration has %d problems:", len(p))
-	for _, problem := range p {
-		text += "\n  " + problem.String()
-	}
-	return text
+	return fmt.Sprintf("the configuration has %d problems:\n  %s", len(p), strings.Join(p.Lines(), "\n  "))
 }
 
 // Locate fills in the origin of each problem that has none.
@@ -119,12 +117,11 @@ func (p Problems) Locate(origins Origins) Problems {
 
 // Split parts the problems that are at least as grave as limit from the rest.
 func (p Problems) Split(limit Severity) (fatal, warnings Problems) {
-	for _, problem := range p {
-		if problem.Severity <= limit {
-			fatal = append(fatal, problem)
-		} else {
-			warnings = append(warnings, problem)
-		}
-	}
-	return fatal, warnings
+	groups := lo.GroupBy(p, func(problem Problem) bool { return problem.Severity <= limit })
+	return groups[true], groups[false]
+}
+
+// Lines returns each problem as a sentence.
+func (p Problems) Lines() []string {
+	return lo.Map(p, func(problem Problem, _ int) string { return problem.String() })
 }

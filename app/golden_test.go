@@ -69,14 +69,12 @@ func addons(t *testing.T, node *api.Node) string {
 	h, _ := fixture.Host(t)
 	dns, err := addon.DNSObjects(h, node, nil, addon.LiveDNS{})
 	fixture.Must(t, err)
-	config, err := addon.ProxyConfigMap(node)
-	fixture.Must(t, err)
+	config := addon.ProxyConfigMap(node)
 	proxy, err := addon.ProxyObjects(h, node, nil, nil)
 	fixture.Must(t, err)
 	var texts []string
 	for _, object := range append(append(dns, config), proxy...) {
-		text, err := cluster.YAML(object)
-		fixture.Must(t, err)
+		text := cluster.YAML(object)
 		texts = append(texts, text)
 	}
 	return strings.Join(texts, "---\n")

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"filippo.io/age"
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
@@ -33,7 +34,6 @@ func (c *cli) backupCreate() *cobra.Command {
 			"Whoever reads the archive owns the cluster. With an external etcd it holds only the files.",
 		Example: `  slipway backup create /var/backups/cluster.tar.gz
   slipway backup create - --recipient "$(age-keygen -y key.txt)" | ssh vault 'cat > cluster.tar.gz.age'`,
-		Args: arguments(1, 1),
 	}
 	flags := cmd.Flags()
 	kubeconfigFlag(flags, &workflow.Kubeconfig)
@@ -65,7 +65,6 @@ func (c *cli) backupVerify() *cobra.Command {
 		Long:  "Check that a backup is whole, and say what it holds. FILE may be - for standard input.\n\nIt needs no root and no cluster, and writes nothing.",
 		Example: `  slipway backup verify /var/backups/cluster.tar.gz
   slipway backup verify cluster.tar.gz.age --identity key.txt -o json`,
-		Args: arguments(1, 1),
 	}
 	keyFiles := identityFlag(cmd.Flags())
 	c.out.define(cmd.Flags())
@@ -100,7 +99,6 @@ func (c *cli) backupRestore() *cobra.Command {
 			"Workers reconnect by themselves; other control-plane nodes are reset and join again. If it is killed, run it again.",
 		Example: `  slipway backup restore /var/backups/cluster.tar.gz
   ssh vault cat cluster.tar.gz.age | slipway backup restore - --identity key.txt --yes`,
-		Args: arguments(1, 1),
 	}
 	flags := cmd.Flags()
 	keyFiles := identityFlag(flags)
@@ -146,12 +144,9 @@ func (c *cli) openBackup(h *host.Host, path string, keyFiles []string, use func(
 func megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }
 
 func describeBackup(b *backup.Backup) output.Backup {
-	printed := output.Backup{
+	return output.Backup{
 		Header: output.SlipwayKind("Backup"), FormatVersion: b.FormatVersion, ID: b.ID, Created: b.Created,
 		Node: b.Node, Address: b.Address, KubernetesVersion: b.KubernetesVersion, SnapshotBytes: b.SnapshotSize, Etcd: b.Etcd,
+		Files: lo.Map(b.Files, func(file backup.File, _ int) string { return file.Path }),
 	}
-	for _, file := range b.Files {
-		printed.Files = append(printed.Files, file.Path)
-	}
-	return printed
 }

@@ -2,14 +2,12 @@ package cmd
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"slipway/app/base/host"
 	"slipway/app/machine/credential"
 	"slipway/app/machine/kubeconfig"
-	"slipway/app/node/resolve"
 	"slipway/app/objects/certshare"
 )
 
@@ -26,18 +24,13 @@ func (c *cli) generateCSR() *cobra.Command {
 		Long: "Write a key and a signing request for each certificate and kubeconfig of a control-plane node.\n\n" +
 			"Put each signed certificate beside its request as NAME.crt, and into each kubeconfig together with the CA. Keys that exist are kept.",
 		Example: "  slipway certs generate-csr --config cluster.yaml",
-		Args:    noArguments,
 	}
 	s := newSettings(cmd.Flags(), initKinds...)
 	s.certDirFlag()
 	dir := cmd.Flags().String("kubeconfig-dir", kubeconfig.Dir, "The directory to write kubeconfigs to")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return c.changing(cmd, "certs", func(ctx context.Context, h *host.Host) error {
-			cfg, err := s.load(h.Log)
-			if err != nil {
-				return err
-			}
-			node, err := resolve.FirstNode(ctx, h, cfg, true)
+			node, err := s.firstNode(ctx, h, true)
 			if err != nil {
 				return err
 			}
@@ -52,10 +45,6 @@ func (c *cli) certificateKey() *cobra.Command {
 		Use:     "certificate-key",
 		Short:   "Print a random key for --certificate-key",
 		Example: `  slipway init --upload-certs --certificate-key "$(slipway certs certificate-key)"`,
-		Args:    noArguments,
-		RunE: func(*cobra.Command, []string) error {
-			_, err := fmt.Fprintln(c.Stdout, certshare.NewKey())
-			return err
-		},
+		RunE:    func(*cobra.Command, []string) error { return c.println(certshare.NewKey()) },
 	}
 }

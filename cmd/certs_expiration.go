@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -27,7 +28,6 @@ func (c *cli) checkExpiration() *cobra.Command {
 
   # For monitoring: exit with 2 if one expires within 30 days
   slipway certs check-expiration --fail-within 30d`,
-		Args: noArguments,
 	}
 	s := newCertSettings(cmd)
 	c.out.define(cmd.Flags())
@@ -58,7 +58,7 @@ func expiryRows(i output.CertificateExpiration) [][]string {
 			return append([]string{"!MISSING! " + e.Name, "", "", ""}, make([]string, len(more))...)
 		}
 		left := duration.ShortHumanDuration(time.Duration(e.Seconds) * time.Second)
-		external := map[bool]string{true: "yes", false: "no"}[e.External]
+		external := lo.Ternary(e.External, "yes", "no")
 		return slices.Concat([]string{e.Name, e.Expires.UTC().Format("Jan 02, 2006 15:04 MST"), left}, more, []string{external})
 	}
 	rows := [][]string{{"CERTIFICATE", "EXPIRES", "RESIDUAL TIME", "CERTIFICATE AUTHORITY", "EXTERNALLY MANAGED"}}
@@ -91,13 +91,8 @@ func judgeExpiry(log *report.Log, i output.CertificateExpiration, within time.Du
 	if len(present) == 0 {
 		return report.WithFix(errors.New("found no certificate to check"), "run this on a node, or name the directory with --cert-dir")
 	}
-	var names []string
-	for _, e := range present {
-		if time.Until(e.Expires.Time) < within {
-			names = append(names, e.Name)
-		}
-	}
-	if names == nil {
+	names := lo.FilterMap(present, func(e output.Expiry, _ int) (string, bool) { return e.Name, time.Until(e.Expires.Time) < within })
+	if len(names) == 0 {
 		return nil
 	}
 	log.PrintWarning(fmt.Sprintf("expiring within %s: %s", duration.HumanDuration(within), strings.Join(names, ", ")))

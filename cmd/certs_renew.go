@@ -23,16 +23,17 @@ func (c *cli) renew() *cobra.Command {
   # From a timer
   slipway certs renew all --if-expiring-within 30d --restart`,
 	}
-	cmd := group("renew", "Renew certificates", all)
+	subs := []*cobra.Command{all}
 	for _, each := range credential.ControlPlane(&api.ClusterConfiguration{}) {
-		cmd.AddCommand(&cobra.Command{Use: each.Name, Short: "Renew " + each.Purpose, Example: "  slipway certs renew " + each.Name + " --restart"})
+		subs = append(subs, &cobra.Command{Use: each.Name, Short: "Renew " + each.Purpose, Example: "  slipway certs renew " + each.Name + " --restart"})
 	}
+	cmd := group("renew", "Renew certificates", subs...)
 	s, flags := newCertSettings(cmd), cmd.PersistentFlags()
 	flags.BoolVar(&workflow.Restart, "restart", false, "Restart the components that are older than their certificates, and wait until they are healthy")
 	flags.Var((*period)(&workflow.Within), "if-expiring-within", "Renew only what expires within this time, such as 30d")
 	c.dryRunFlag(flags)
 	for _, sub := range cmd.Commands() {
-		sub.Args, sub.RunE = noArguments, func(sub *cobra.Command, _ []string) error {
+		sub.RunE = func(sub *cobra.Command, _ []string) error {
 			if sub != all {
 				workflow.Only = sub.Name()
 			}

@@ -13,7 +13,6 @@ func (c *cli) completion() *cobra.Command {
 		Use:       "completion SHELL",
 		Short:     "Print the completion script for bash, zsh or fish",
 		Example:   "  source <(slipway completion bash)",
-		Args:      arguments(1, 1),
 		ValidArgs: []string{"bash", "zsh", "fish"},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch args[0] {

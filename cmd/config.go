@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"slipway/api"
@@ -50,7 +50,6 @@ func (c *cli) configValidate() *cobra.Command {
 		Short:   "List everything that is wrong with a config file",
 		Long:    "List everything that is wrong with a config file and its patches. It needs no root and no network.",
 		Example: "  slipway config validate --config cluster.yaml",
-		Args:    noArguments,
 	}
 	path := cmd.Flags().String("config", "", "The config file, or - for standard input")
 	acceptAPIFlags(cmd)
@@ -73,8 +72,7 @@ func (c *cli) configValidate() *cobra.Command {
 				return err
 			}
 		}
-		_, err := fmt.Fprintln(c.Stdout, "ok")
-		return err
+		return c.println("ok")
 	}
 	return cmd
 }
@@ -82,8 +80,7 @@ func (c *cli) configValidate() *cobra.Command {
 func patchDirs(cfg *api.Config) []string {
 	cfg.Add(api.InitKind, api.JoinKind, api.UpgradeKind)
 	dirs := []string{cfg.Init.Patches.Directory, cfg.Join.Patches.Directory, cfg.Upgrade.Apply.Patches.Directory, cfg.Upgrade.Node.Patches.Directory}
-	slices.Sort(dirs)
-	return slices.Compact(dirs)
+	return lo.Uniq(dirs)
 }
 
 func (c *cli) configMigrate() *cobra.Command {
@@ -92,7 +89,6 @@ func (c *cli) configMigrate() *cobra.Command {
 		Short:   "Rewrite a config of any version as v1beta4",
 		Long:    "Rewrite a config of any version, from v1alpha1 on, as v1beta4. It says what it drops, and invents no value.",
 		Example: "  slipway config migrate --old-config old.yaml --new-config cluster.yaml",
-		Args:    noArguments,
 	}
 	from := cmd.Flags().String("old-config", "", "The config file, or - for standard input")
 	to := cmd.Flags().String("new-config", "", "The file to write (default: standard output)")
@@ -122,7 +118,6 @@ func (c *cli) printDefaults(name string, kinds ...api.Kind) *cobra.Command {
 		Use:     name + "-defaults",
 		Short:   "Print the default config of " + name,
 		Example: "  slipway config print " + name + "-defaults > " + name + ".yaml",
-		Args:    noArguments,
 	}
 	var components []string
 	if name == "init" {
@@ -133,8 +128,7 @@ func (c *cli) printDefaults(name string, kinds ...api.Kind) *cobra.Command {
 		if err := addComponents(cmd.Context(), c.host("config"), cfg, components); err != nil {
 			return err
 		}
-		cfg.Drop(slices.DeleteFunc([]api.Kind{api.InitKind, api.ClusterKind, api.JoinKind, api.ResetKind, api.UpgradeKind},
-			func(kind api.Kind) bool { return slices.Contains(kinds, kind) })...)
+		cfg.Drop(lo.Without(api.Kinds, append(kinds, api.KubeletKind, api.ProxyKind)...)...)
 		return write(c.Stdout)(load.Marshal(cfg))
 	}
 	return cmd
@@ -166,14 +160,11 @@ func addComponents(ctx context.Context, h *host.Host, cfg *api.Config, kinds []s
 	for _, kind := range kinds {
 		switch api.Kind(kind) {
 		case api.KubeletKind:
-			cfg.Kubelet, err = kubelet.Shared(node)
+			cfg.Kubelet = kubelet.Shared(node)
 		case api.ProxyKind:
-			cfg.Proxy, err = addon.ProxyConfig(node)
+			cfg.Proxy = addon.ProxyConfig(node)
 		default:
-			err = report.WithFix(fmt.Errorf("--component-configs: there is no %q", kind), "choose %s or %s", api.KubeletKind, api.ProxyKind)
-		}
-		if err != nil {
-			return err
+			return report.WithFix(fmt.Errorf("--component-configs: there is no %q", kind), "choose %s or %s", api.KubeletKind, api.ProxyKind)
 		}
 	}
 	return nil

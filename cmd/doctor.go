@@ -13,7 +13,6 @@ func (c *cli) doctor() *cobra.Command {
 		Long:  "Say what is wrong with this node, and how to fix it.\n\nIt changes nothing, works while the API is down, and exits with 1 if it finds a problem.",
 		Example: `  slipway doctor
   slipway doctor -o json`,
-		Args: noArguments,
 	}
 	c.out.define(cmd.Flags())
 	socket := cmd.Flags().String("cri-socket", "", "The container runtime's socket (default: the kubelet's)")

@@ -24,7 +24,6 @@ func (c *cli) memberList() *cobra.Command {
 		Long:  "List etcd's members with their health, role and size.\n\nIt works while the API is down, and exits with 1 if etcd has no quorum.",
 		Example: `  slipway etcd member list
   slipway etcd member list -o json`,
-		Args: noArguments,
 	}
 	var kubeconfigPath string
 	kubeconfigFlag(cmd.Flags(), &kubeconfigPath)
@@ -88,7 +87,6 @@ func (c *cli) memberRemove() *cobra.Command {
 		Long: "Take a member out of etcd, unless that would cost the quorum. NAME is its name or its ID.\n\n" +
 			"This is for a machine that is gone. One that still runs leaves with `slipway reset`.",
 		Example: "  slipway etcd member remove node3",
-		Args:    arguments(1, 1),
 	}
 	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
 	c.yesFlag(cmd.Flags())
@@ -109,7 +107,6 @@ func (c *cli) etcdRecover() *cobra.Command {
 			"First try to revive the other members. It refuses while one of them answers, and keeps the old data beside the new.\n" +
 			"The other control-plane nodes are then reset and join again. If it is killed, run it again.",
 		Example: "  slipway etcd recover",
-		Args:    noArguments,
 	}
 	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
 	c.yesFlag(cmd.Flags())

@@ -121,7 +121,7 @@ func (s *settings) imageFlags() {
 }
 
 func kubeconfigFlag(flags *pflag.FlagSet, target *string) {
-	flags.StringVar(target, "kubeconfig", kubeconfig.Path(kubeconfig.Admin), "The kubeconfig with which to call the API")
+	flags.StringVar(target, "kubeconfig", kubeconfig.AdminPath, "The kubeconfig with which to call the API")
 }
 
 func (c *cli) yesFlag(flags *pflag.FlagSet) {

@@ -8,32 +8,20 @@ import (
 
 	"slipway/api"
 	"slipway/api/output"
-	"slipway/app/base/host"
 	"slipway/app/check/preflight"
-	"slipway/app/node/resolve"
 )
-
-// describedNode returns the first node that the settings describe, for commands that need no address.
-func describedNode(cmd *cobra.Command, h *host.Host, s *settings) (*api.Node, error) {
-	cfg, err := s.load(h.Log)
-	if err != nil {
-		return nil, err
-	}
-	return resolve.FirstNode(cmd.Context(), h, cfg, false)
-}
 
 func (c *cli) imagesList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the images of a control-plane node",
 		Example: "  slipway config images list --kubernetes-version 1.37.2",
-		Args:    noArguments,
 	}
 	s := newSettings(cmd.Flags(), initKinds...)
 	c.out.define(cmd.Flags())
 	s.imageFlags()
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		node, err := describedNode(cmd, c.host("images"), s)
+		node, err := s.firstNode(cmd.Context(), c.host("images"), false)
 		if err != nil {
 			return err
 		}
@@ -47,14 +35,13 @@ func (c *cli) imagesPull() *cobra.Command {
 		Use:     "pull",
 		Short:   "Pull those images of a control-plane node that the runtime lacks",
 		Example: "  slipway config images pull --config cluster.yaml",
-		Args:    noArguments,
 	}
 	s := newSettings(cmd.Flags(), initKinds...)
 	s.imageFlags()
 	s.socketFlag("nodeRegistration.criSocket", func(c *api.Config) *string { return &c.Init.NodeRegistration.CRISocket })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		h := c.host("images")
-		node, err := describedNode(cmd, h, s)
+		node, err := s.firstNode(cmd.Context(), h, false)
 		if err != nil {
 			return err
 		}

@@ -21,7 +21,6 @@ func (c *cli) init() *cobra.Command {
 
   # The first of several, behind a load balancer
   slipway init --control-plane-endpoint api.example.com:6443 --upload-certs`,
-		Args: noArguments,
 	}
 	flags := cmd.PersistentFlags()
 	settings := initSettings(newSettings(flags, initKinds...))

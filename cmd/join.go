@@ -27,7 +27,6 @@ func (c *cli) join() *cobra.Command {
   # A control-plane node
   slipway join api.example.com:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HASH \
     --control-plane --certificate-key KEY`,
-		Args: arguments(0, 1),
 	}
 	settings := joinSettings(newSettings(cmd.PersistentFlags(), api.JoinKind))
 	cmd.PersistentFlags().StringVar(&workflow.IdentityFile, "identity", "", "A file from 'node issue', with which a worker joins under that name and needs no token")

@@ -21,7 +21,6 @@ func (c *cli) kubeconfigUser() *cobra.Command {
 		Use:     "user",
 		Short:   "Print a kubeconfig for a further user, signed by the cluster's CA",
 		Example: "  slipway kubeconfig user --client-name deploy --org deployers --validity-period 720h > deploy.conf",
-		Args:    noArguments,
 	}
 	s, identity := newSettings(cmd.Flags(), initKinds...), pki.Identity{Usages: pki.ClientUsage}
 	cmd.Flags().StringVar(&identity.CommonName, "client-name", "", "The user's name")
@@ -37,7 +36,7 @@ func (c *cli) kubeconfigUser() *cobra.Command {
 			return report.WithFix(errors.New("--validity-period is not positive"), "write a time such as 720h")
 		}
 		h := c.host("kubeconfig")
-		node, err := s.givenOrInstalled(cmd.Context(), h, kubeconfig.Path(kubeconfig.Admin), true)
+		node, err := s.givenOrInstalled(cmd.Context(), h, kubeconfig.AdminPath, true)
 		if err != nil {
 			return err
 		}
@@ -55,7 +54,7 @@ func (c *cli) kubeconfigUser() *cobra.Command {
 				return err
 			}
 		}
-		return write(c.Stdout)(file.Bytes())
+		return write(c.Stdout)(file.Bytes(), nil)
 	}
 	return cmd
 }

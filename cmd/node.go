@@ -19,7 +19,6 @@ func (c *cli) nodeApprove() *cobra.Command {
 			"A request must come from that very node, be for a server, and ask only for what the node's inventory entry lists.\n" +
 			"Any other stays pending, and the reason is printed.",
 		Example: "  slipway node approve --inventory nodes.yaml --watch",
-		Args:    noArguments,
 	}
 	var file inventoryFile
 	cmd.Flags().StringVar(&file.path, "inventory", "", inventoryUsage)

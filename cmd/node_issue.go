@@ -30,7 +30,6 @@ func (c *cli) nodeIssue() *cobra.Command {
   # Away from the cluster
   slipway node issue worker-1 --inventory nodes.yaml --out worker-1.identity \
     --cert-dir ./pki --control-plane-endpoint api.example.com:6443`,
-		Args: arguments(1, 1),
 	}
 	var file inventoryFile
 	cmd.Flags().StringVar(&file.path, "inventory", "", inventoryUsage)
@@ -89,7 +88,7 @@ func findIssuer(cmd *cobra.Command, h *host.Host, s *settings) (*identity.Issuer
 	if _, err := api.ParseEndpoint(given); given != "" && err != nil {
 		return nil, fmt.Errorf("--control-plane-endpoint or controlPlaneEndpoint: %w", err)
 	}
-	self, admin, reserved := cfg.Node(release.Newest()), kubeconfig.Path(kubeconfig.Admin), identity.Reserved{}
+	self, admin, reserved := cfg.Node(release.Newest()), kubeconfig.AdminPath, identity.Reserved{}
 	if s.path == "" && !cmd.Flag("cert-dir").Changed && h.Exists(manifest.Path(release.APIServer)) {
 		if self, err = node.Offline(cmd.Context(), h, admin); err != nil {
 			return nil, err
@@ -126,9 +125,5 @@ func clientTrusting(cmd *cobra.Command, h *host.Host, path string, ca *pki.Autho
 	if trusted, _ := file.Authorities(h); !pki.ShareAuthority(trusted, ca.Bundle) {
 		return nil
 	}
-	client, err := cluster.Connect(h, file, apiTimeout)
-	if err != nil || client.Ping(cmd.Context()) != nil {
-		return nil
-	}
-	return client
+	return node.ConnectIfUp(cmd.Context(), h, path, apiTimeout)
 }

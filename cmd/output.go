@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 	"text/template"
 
+	"github.com/samber/lo"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/jsonpath"
@@ -92,11 +93,11 @@ func (o *outputFlag) renderer() (func(w io.Writer, data []byte) error, error) {
 		if err == nil && !o.allowMissing {
 			parsed.Option("missingkey=error")
 		}
-		return templated(parsed), flagged(name, err)
+		return templated(parsed), report.Wrap(err, "-o %s", name)
 	case "jsonpath", "jsonpath-as-json":
 		path := jsonpath.New("output").AllowMissingKeys(o.allowMissing)
 		path.EnableJSONOutput(name == "jsonpath-as-json")
-		return templated(path), flagged(name, path.Parse(text))
+		return templated(path), report.Wrap(path.Parse(text), "-o %s", name)
 	}
 	return nil, report.WithFix(fmt.Errorf("-o: there is no format %q", name), "choose %s", formats)
 }
@@ -112,13 +113,6 @@ func templated(t interface{ Execute(io.Writer, any) error }) func(io.Writer, []b
 	}
 }
 
-func flagged(format string, err error) error {
-	if err != nil {
-		return fmt.Errorf("-o %s: %w", format, err)
-	}
-	return nil
-}
-
 func write(w io.Writer) func([]byte, error) error {
 	return func(data []byte, err error) error {
 		if err == nil {
@@ -126,6 +120,11 @@ func write(w io.Writer) func([]byte, error) error {
 		}
 		return err
 	}
+}
+
+func (c *cli) println(line string) error {
+	_, err := fmt.Fprintln(c.Stdout, line)
+	return err
 }
 
 // table lays rows out in columns. A nil row starts another table.
@@ -143,9 +142,9 @@ func (c *cli) emitResult(h *host.Host, invitation output.Invitation, timings []o
 	if c.out.isText() {
 		return nil
 	}
-	result := output.Result{Header: output.SlipwayKind("Result"), Invitation: invitation, DryRun: h.DryRun(), Changes: []output.Change{}, Phases: timings}
-	for _, change := range h.Changes() {
-		result.Changes = append(result.Changes, output.Change{Phase: change.Phase, Action: string(change.Verb), Target: change.Target})
-	}
+	result := output.Result{Header: output.SlipwayKind("Result"), Invitation: invitation, DryRun: h.DryRun(), Phases: timings}
+	result.Changes = lo.Map(h.Changes(), func(change host.Change, _ int) output.Change {
+		return output.Change{Phase: change.Phase, Action: string(change.Verb), Target: change.Target}
+	})
 	return show(c, result, "")
 }

@@ -24,7 +24,7 @@ func addPhases(workflow *cobra.Command, example string, list []phases.Phase, sel
 			words += " all"
 		}
 		return &cobra.Command{
-			Use: strings.TrimSpace(name + " " + operands), Short: summary, Args: workflow.Args,
+			Use: strings.TrimSpace(name + " " + operands), Short: summary,
 			Example: "  " + fmt.Sprintf(example, "phase "+words),
 			RunE: func(cmd *cobra.Command, args []string) error {
 				selection.Only = path

@@ -25,7 +25,6 @@ func (c *cli) reconfigure() *cobra.Command {
 
   # For scripts: exit with 2 if the node has drifted
   slipway reconfigure --dry-run --exit-code`,
-		Args: noArguments,
 	}
 	s := newSettings(cmd.Flags(), initKinds...)
 	c.yesFlag(cmd.Flags())

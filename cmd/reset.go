@@ -16,7 +16,6 @@ func (c *cli) reset() *cobra.Command {
 		Long: "Take this machine out of its cluster: remove its etcd member, its pods, and what init or join wrote.\n\n" +
 			"It never deletes across a mount, nor the data of an etcd that it did not make. The Node object stays; delete it with kubectl.",
 		Example: "  slipway reset --force --cleanup-network",
-		Args:    noArguments,
 	}
 	flags := cmd.PersistentFlags()
 	kubeconfigFlag(flags, &workflow.Kubeconfig)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/go-logr/logr"
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
@@ -108,7 +109,7 @@ func (c *cli) root() *cobra.Command {
 	rootfs := flags.String("rootfs", "", "Change the root directory to this one first")
 	acceptLogFlags(flags)
 	root.PersistentPreRunE = func(*cobra.Command, []string) error {
-		c.printer.SetVerbosity(*verbosity)
+		c.printer.Verbose = *verbosity > 0
 		if *rootfs != "" {
 			if err := host.Chroot(*rootfs); err != nil {
 				return err
@@ -156,20 +157,17 @@ func (c *cli) reporting(cmd *cobra.Command, name string, result *phases.Workflow
 // group returns a command that only holds others.
 func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
 	parent := &cobra.Command{Use: name, Short: summary, Args: cobra.ArbitraryArgs, RunE: needsSubcommand, SuggestionsMinimumDistance: 2}
-	parent.AddCommand(commands...)
-	if len(commands) > 0 {
-		parent.Example = commands[0].Example
+	for _, command := range commands {
+		if parent.AddCommand(command); command.Args == nil {
+			command.Args = checkArguments
+		}
 	}
+	parent.Example = commands[0].Example
 	return parent
 }
 
 func needsSubcommand(cmd *cobra.Command, args []string) error {
-	var names []string
-	for _, sub := range cmd.Commands() {
-		if sub.IsAvailableCommand() {
-			names = append(names, sub.Name())
-		}
-	}
+	names := lo.FilterMap(cmd.Commands(), func(sub *cobra.Command, _ int) (string, bool) { return sub.Name(), sub.IsAvailableCommand() })
 	switch {
 	case len(args) == 0 && !cmd.HasParent():
 		return cmd.Help()

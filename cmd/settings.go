@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/pflag"
 
 	"slipway/api"
@@ -109,6 +110,15 @@ func (s *settings) load(log *report.Log, edits ...func(*api.Config)) (*api.Confi
 // names reports whether the file or a flag that load has read sets a field of the main document.
 func (s *settings) names(path string) bool { return s.origins.Names(s.kinds[0], path) }
 
+// firstNode returns the first control-plane node that the settings describe.
+func (s *settings) firstNode(ctx context.Context, h *host.Host, needsAddress bool) (*api.Node, error) {
+	cfg, err := s.load(h.Log)
+	if err != nil {
+		return nil, err
+	}
+	return resolve.FirstNode(ctx, h, cfg, needsAddress)
+}
+
 // givenOrInstalled returns the node that --config describes, or else the one that runs here, or else a default one.
 // With needsEndpoint, it fails if nothing says where the cluster is.
 func (s *settings) givenOrInstalled(ctx context.Context, h *host.Host, kubeconfigPath string, needsEndpoint bool) (*api.Node, error) {
@@ -146,7 +156,7 @@ func furtherErrors(cfg *api.Config, problems api.Problems) api.Problems {
 // keepOwn drops the documents for other commands, and their problems: callers keep all in one file.
 func (s *settings) keepOwn(cfg *api.Config, problems api.Problems) api.Problems {
 	present := cfg.Kinds()
-	others := slices.DeleteFunc(slices.Clone(present), func(kind api.Kind) bool { return slices.Contains(s.kinds, kind) })
+	others := lo.Without(present, s.kinds...)
 	cfg.Drop(others...)
 	problems = slices.DeleteFunc(problems, func(p api.Problem) bool { return slices.Contains(others, p.Field.Kind) })
 	origin := api.Origin{File: s.path}

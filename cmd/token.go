@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,7 +65,6 @@ func (c *cli) tokenCreate() *cobra.Command {
 		Use:     "create [TOKEN]",
 		Short:   "Create a token, and print it",
 		Example: "  slipway token create --ttl 1h --print-join-command",
-		Args:    arguments(0, 1),
 	}
 	s := newSettings(cmd.Flags(), api.InitKind, api.ClusterKind)
 	c.out.define(cmd.Flags())
@@ -108,17 +106,15 @@ func (c *cli) tokenCreate() *cobra.Command {
 		case !c.out.isText():
 			return c.emitResult(h, invitation, nil)
 		case *printCommand:
-			_, err = fmt.Fprintln(c.Stdout, invitation.Command(c.program, " ", cmd.Flag("certificate-key").Changed))
-		default:
-			_, err = fmt.Fprintln(c.Stdout, invitation.Token)
+			return c.println(invitation.Command(c.program, " ", cmd.Flag("certificate-key").Changed))
 		}
-		return err
+		return c.println(invitation.Token)
 	}
 	return cmd
 }
 
 func (c *cli) tokenList() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List the cluster's tokens", Example: "  slipway token list", Args: noArguments}
+	cmd := &cobra.Command{Use: "list", Short: "List the cluster's tokens", Example: "  slipway token list"}
 	c.out.define(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		h, _, client, err := c.openCluster(cmd)
@@ -166,7 +162,6 @@ func (c *cli) tokenDelete() *cobra.Command {
 		Use:     "delete TOKEN...",
 		Short:   "Delete tokens, each named in full or by its first six characters",
 		Example: "  slipway token delete abcdef",
-		Args:    arguments(1, math.MaxInt),
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			for i, id := range ids {
 				if parsed, err := api.ParseToken(id); err == nil {
@@ -198,13 +193,6 @@ func (c *cli) tokenGenerate() *cobra.Command {
 		Use:     "generate",
 		Short:   "Print a random token, without creating it in a cluster",
 		Example: `  slipway init --token "$(slipway token generate)"`,
-		Args:    noArguments,
-		RunE: func(*cobra.Command, []string) error {
-			generated, err := token.Generate()
-			if err == nil {
-				_, err = fmt.Fprintln(c.Stdout, generated.Reveal())
-			}
-			return err
-		},
+		RunE:    func(*cobra.Command, []string) error { return c.println(token.Generate().Reveal()) },
 	}
 }

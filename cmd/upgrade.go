@@ -63,7 +63,6 @@ func (c *cli) upgradeApply() *cobra.Command {
 			"It saves the node's files and a snapshot of etcd first, and goes back if a component does not come up.\n" +
 			"After a kill, the same command finishes the upgrade, and `upgrade rollback` undoes it.",
 		Example: "  slipway upgrade apply v1.37.2",
-		Args:    arguments(0, 1),
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.out.define(cmd.PersistentFlags())
@@ -95,7 +94,6 @@ func (c *cli) upgradeNode() *cobra.Command {
 		Short:   "Upgrade a further control-plane node, or a worker",
 		Long:    "Upgrade a further control-plane node, or a worker, to the version that `upgrade apply` has stored in the cluster.",
 		Example: "  slipway upgrade node",
-		Args:    noArguments,
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.out.define(cmd.PersistentFlags())
@@ -122,7 +120,6 @@ func (c *cli) upgradeRollback() *cobra.Command {
 		Long: "Take this node's Kubernetes components back to the state that its last upgrade saved. An upgraded etcd stays.\n\n" +
 			"It refuses, before any change, if a kubelet or stored data is too new for the old version.",
 		Example: "  slipway upgrade rollback",
-		Args:    noArguments,
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.yesFlag(cmd.Flags())

@@ -20,7 +20,6 @@ func (c *cli) upgradePlan() *cobra.Command {
 		Short:   "Check the cluster, and list what an upgrade would change",
 		Long:    "Check the cluster, and list what an upgrade would change. With a version it needs no network.",
 		Example: "  slipway upgrade plan v1.37.2",
-		Args:    arguments(0, 1),
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.out.define(cmd.Flags())
@@ -77,7 +76,6 @@ func (c *cli) upgradeDiff() *cobra.Command {
 		Use:     "diff [VERSION]",
 		Short:   "Show how an upgrade would change this node's manifests",
 		Example: "  slipway upgrade diff v1.37.2",
-		Args:    arguments(0, 1),
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
 	s.patchesFlag("apply.patches", func(c *api.Config) *api.Patches { return &c.Upgrade.Apply.Patches })

@@ -44,20 +44,17 @@ func acceptLogFlags(flags *pflag.FlagSet) {
 	}
 }
 
-// arguments accepts from least to most arguments, which the usage line names.
-func arguments(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		switch {
-		case len(args) < least:
-			return report.WithFix(errors.New("an argument is missing"), "write `%s`", cmd.UseLine())
-		case len(args) > most:
-			return report.WithFix(fmt.Errorf("unexpected argument %q", api.Problem{Message: args[most]}.Conceal().Message), "write `%s`", cmd.UseLine())
-		}
-		return nil
+// checkArguments accepts what the command's usage line names: NAME, [OPTIONAL] or SEVERAL..., or else nothing.
+func checkArguments(cmd *cobra.Command, args []string) error {
+	_, operand, _ := strings.Cut(cmd.Use, " ")
+	switch most := min(len(operand), 1); {
+	case len(args) == 0 && operand != "" && operand[0] != '[':
+		return report.WithFix(errors.New("an argument is missing"), "write `%s`", cmd.UseLine())
+	case len(args) > most && !strings.HasSuffix(operand, "..."):
+		return report.WithFix(fmt.Errorf("unexpected argument %q", api.Problem{Message: args[most]}.Conceal().Message), "write `%s`", cmd.UseLine())
 	}
+	return nil
 }
-
-var noArguments = arguments(0, 0)
 
 // required checks flags that must have a value.
 func required(cmd *cobra.Command, names ...string) error {

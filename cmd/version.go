@@ -30,7 +30,6 @@ func (c *cli) version() *cobra.Command {
 		Long: "Print the version.\n\nCalled as kubeadm, it reports the Kubernetes version that init would choose: " +
 			"the installed kubelet's, or the newest that it knows.",
 		Example: "  slipway version -o short",
-		Args:    noArguments,
 	}
 	format := cmd.Flags().StringP("output", "o", "", "The format: short, json or yaml")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -59,8 +58,7 @@ func (c *cli) version() *cobra.Command {
 		default:
 			return report.WithFix(fmt.Errorf("-o: there is no format %q", *format), "choose short, json or yaml")
 		}
-		_, err = fmt.Fprintln(c.Stdout, line)
-		return err
+		return c.println(line)
 	}
 	return cmd
 }

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/output"
 	"slipway/app/base/host"
@@ -146,13 +148,8 @@ func flatten(log *report.Log, list []Phase) []*task {
 			return siblings
 		}
 		for _, path := range paths {
-			before := len(found)
-			for _, t := range tasks {
-				if Below(t.path, path) {
-					found = append(found, t)
-				}
-			}
-			if len(found) == before {
+			earlier := lo.Filter(tasks, func(t *task, _ int) bool { return Below(t.path, path) })
+			if found = append(found, earlier...); len(earlier) == 0 {
 				panic(errors.New("no earlier phase is called " + path))
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 )
 
@@ -177,10 +179,7 @@ const (
 // One that is not the default gets an InitConfiguration, if the file has none.
 func shareTimeout(documents []*document) []*document {
 	find := func(kind api.Kind) *document {
-		if i := slices.IndexFunc(documents, func(doc *document) bool { return doc.kind == kind }); i >= 0 {
-			return documents[i]
-		}
-		return nil
+		return lo.FindOrElse(documents, nil, func(doc *document) bool { return doc.kind == kind })
 	}
 	cluster := find(api.ClusterKind)
 	if cluster == nil || cluster.version == v1beta4 {

@@ -16,7 +16,6 @@ type fitter struct {
 	*source
 	kind    api.Kind
 	version version
-	// origins is nil for a patch.
 	origins api.Origins
 	// keepUnknown passes unknown fields through, for a program that may be newer than this one.
 	keepUnknown bool
@@ -30,9 +29,7 @@ func (f *fitter) say(severity api.Severity, n *node, path, message, fix string) 
 
 // fit returns the node as t can hold it, or nil if it is to be left out.
 func (f *fitter) fit(n *node, t reflect.Type, path string) *node {
-	if f.origins != nil {
-		f.origins[api.Field{Kind: f.kind, Path: path}] = api.Origin{File: f.name, Line: n.line}
-	}
+	f.origins[api.Field{Kind: f.kind, Path: path}] = api.Origin{File: f.name, Line: n.line}
 	switch t = indirect(t); {
 	case n.shape == null && f.patched != nil:
 		return n
@@ -201,9 +198,7 @@ func (f *fitter) unknown(n *node, siblings members, path string) *node {
 
 // asItIs only settles repeated keys, which JSON must not have.
 func (f *fitter) asItIs(n *node, path string) *node {
-	if f.origins != nil {
-		f.origins[api.Field{Kind: f.kind, Path: path}] = api.Origin{File: f.name, Line: n.line}
-	}
+	f.origins[api.Field{Kind: f.kind, Path: path}] = api.Origin{File: f.name, Line: n.line}
 	var settle func(*node)
 	settle = func(n *node) {
 		if n.shape == mapping {

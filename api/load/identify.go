@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 )
 
@@ -92,12 +94,7 @@ func (s *source) identify(root *node) *document {
 }
 
 func kindNamed(name string) api.Kind {
-	for _, kind := range allKinds {
-		if fold(name) == fold(string(kind)) {
-			return kind
-		}
-	}
-	return ""
+	return lo.FindOrElse(allKinds, "", func(kind api.Kind) bool { return fold(name) == fold(string(kind)) })
 }
 
 // checkHeader reports the faults of apiVersion and kind that the fitter will not get to see.
@@ -119,10 +116,7 @@ func fieldsCalled(parent *node, key string) []*node {
 
 // unknownKind refuses a mistyped kind, whose settings would be lost, and skips another program's document.
 func (s *source) unknownKind(root *node, name, group string) {
-	var names []string
-	for _, kind := range api.Kinds {
-		names = append(names, string(kind))
-	}
+	names := lo.Map(api.Kinds, func(kind api.Kind, _ int) string { return string(kind) })
 	nearest := cmp.Or(api.Nearest(name, names), api.Nearest(name+"uration", names))
 	field, line := api.Field{Path: "kind"}, root.lineOf("kind")
 	switch isOurs := group == kubeadmGroup || group == ""; {
@@ -147,12 +141,9 @@ func (s *source) identifyByFields(root *node, groupVersion string) *document {
 	}
 	fix, best := "add `apiVersion: "+api.GroupVersion+"` and a kind such as ClusterConfiguration", 0
 	for _, kind := range api.Kinds {
-		fields, score := membersOf(schemas[kind]), 0
-		for _, child := range root.children {
-			if fields.has(child.key) && fold(child.key) != "apiversion" {
-				score++
-			}
-		}
+		score := lo.CountBy(root.children, func(child *node) bool {
+			return membersOf(schemas[kind]).has(child.key) && fold(child.key) != "apiversion"
+		})
 		if score > best {
 			fix, best = fmt.Sprintf("its fields suggest `apiVersion: %s` and `kind: %s`", groupVersionOf(kind), kind), score
 		}

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"unicode"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -103,7 +102,7 @@ func (r inventoryReader) entry(item *node, path string) {
 	}
 	if id := fields["providerID"]; id != nil {
 		// An empty one is most often a template's variable that was not set, and would turn a check off.
-		if entry.ProviderID = id.value(); entry.ProviderID == "" || strings.ContainsFunc(entry.ProviderID, breaksFlag) {
+		if entry.ProviderID = id.value(); entry.ProviderID == "" || strings.ContainsFunc(entry.ProviderID, api.BreaksFlag) {
 			r.fault(id.line, path+".providerID", "expected one word with no quote or backslash", "write it like gce://project/zone/vm-8f3a, or remove the field")
 		} else {
 			r.claim(r.providerIDs, entry.ProviderID, item, id.line, path+".providerID")
@@ -137,10 +136,6 @@ func (r inventoryReader) claim(claims map[string]*node, value string, by *node, 
 	}
 	claims[value] = by
 	return true
-}
-
-func breaksFlag(r rune) bool {
-	return unicode.IsSpace(r) || unicode.IsControl(r) || strings.ContainsRune("\"\\`", r)
 }
 
 // inventoryHost returns the one spelling of an address, or else how to fix it.

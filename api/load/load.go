@@ -127,24 +127,9 @@ func (s *source) decode(doc *document, cfg *api.Config) {
 	doc.root.set("kind", text(string(doc.kind), doc.root.lineOf("kind")))
 	f := fitter{source: s, kind: doc.kind, version: doc.version, origins: cfg.Origins, keepUnknown: isComponent(doc.kind)}
 	data := f.fit(doc.root, schemas[doc.kind], "").json()
-	var err error
-	switch doc.kind {
-	case api.InitKind:
-		err = json.Unmarshal(data, &cfg.Init)
-	case api.ClusterKind:
-		err = json.Unmarshal(data, &cfg.Cluster)
-	case api.JoinKind:
-		err = json.Unmarshal(data, &cfg.Join)
-	case api.ResetKind:
-		err = json.Unmarshal(data, &cfg.Reset)
-	case api.UpgradeKind:
-		err = json.Unmarshal(data, &cfg.Upgrade)
-	case api.KubeletKind:
-		cfg.Kubelet = data
-	case api.ProxyKind:
-		cfg.Proxy = data
-	}
-	if err != nil {
+	if field := cfg.Field(doc.kind); isComponent(doc.kind) {
+		field.SetBytes(data)
+	} else if err := json.Unmarshal(data, field.Addr().Interface()); err != nil {
 		s.report(api.Error, doc.root.line, api.Field{Kind: doc.kind}, err.Error(), "")
 	}
 }

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"sigs.k8s.io/yaml"
-
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/api/validate"
@@ -15,49 +13,15 @@ import (
 
 // Marshal writes the documents that are present as v1beta4 YAML, the component documents last.
 func Marshal(cfg *api.Config) ([]byte, error) {
-	present := map[api.Kind]func() ([]byte, error){
-		api.InitKind:    marshalled(cfg.Init),
-		api.ClusterKind: marshalled(cfg.Cluster),
-		api.JoinKind:    marshalled(cfg.Join),
-		api.ResetKind:   marshalled(cfg.Reset),
-		api.UpgradeKind: marshalled(cfg.Upgrade),
-		api.KubeletKind: verbatim(cfg.Kubelet),
-		api.ProxyKind:   verbatim(cfg.Proxy),
-	}
 	var documents [][]byte
-	for _, kind := range api.Kinds {
-		data, err := present[kind]()
-		if err == nil && data != nil {
-			data, err = withHeader(data, kind)
-			documents = append(documents, data)
-		}
+	for _, kind := range cfg.Kinds() {
+		data, err := json.Marshal(cfg.Field(kind).Interface())
 		if err != nil {
 			return nil, fmt.Errorf("writing the %s: %w", kind, err)
 		}
+		documents = append(documents, api.Set(api.Set(data, "apiVersion", groupVersionOf(kind)), "kind", string(kind)).YAML())
 	}
 	return bytes.Join(documents, []byte("---\n")), nil
-}
-
-func verbatim(data []byte) func() ([]byte, error) {
-	return func() ([]byte, error) { return data, nil }
-}
-
-func marshalled[T any](document *T) func() ([]byte, error) {
-	return func() ([]byte, error) {
-		if document == nil {
-			return nil, nil
-		}
-		return json.Marshal(document)
-	}
-}
-
-func withHeader(data []byte, kind api.Kind) ([]byte, error) {
-	fields := map[string]json.RawMessage{}
-	if err := json.Unmarshal(data, &fields); err != nil {
-		return nil, err
-	}
-	fields["apiVersion"], fields["kind"] = encode(groupVersionOf(kind)), encode(string(kind))
-	return yaml.Marshal(fields)
 }
 
 // Migrate rewrites a config of any version as v1beta4, and invents no value. The result is nil if

@@ -43,7 +43,7 @@ func JSONPatches(name string, data []byte, target reflect.Type) ([]Patch, api.Pr
 }
 
 func readPatches(name string, data []byte, target reflect.Type, fit func(*fitter, *node) *node) ([]Patch, api.Problems) {
-	f := &fitter{source: &source{name: name}, version: v1beta4, keepUnknown: true, patched: target}
+	f := &fitter{source: &source{name: name}, version: v1beta4, origins: api.Origins{}, keepUnknown: true, patched: target}
 	var patches []Patch
 	for _, root := range f.trees(data) {
 		if fitted := fit(f, root); fitted != nil {

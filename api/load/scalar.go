@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -13,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
+	"slipway/api/validate"
 )
 
 // No message in this file quotes a value, since any of them may be a secret.
@@ -83,7 +85,7 @@ func (f *fitter) fitOwnForm(n *node, t reflect.Type, path string) *node {
 			}
 		}
 	case reflect.TypeFor[resource.Quantity]():
-		if hugeExponent.MatchString(n.value()) {
+		if validate.HugeExponent.MatchString(n.value()) {
 			fitted.text, fitted.literal = "", ""
 		}
 	}
@@ -102,18 +104,11 @@ func (f *fitter) fitOwnForm(n *node, t reflect.Type, path string) *node {
 	case reflect.TypeFor[resource.Quantity]():
 		message, fix = "is not a quantity", "write it like 250m, 512Mi or 2"
 	}
-	if advice := placeholderAdvice(n); advice != "" {
-		fix = advice
-	}
-	f.say(api.Error, n, path, message, fix)
+	f.say(api.Error, n, path, message, cmp.Or(placeholderAdvice(n), fix))
 	return nil
 }
 
-var (
-	// hugeExponent would keep the quantity parser busy for minutes.
-	hugeExponent = regexp.MustCompile(`[eE][-+]?\d{4}`)
-	longDuration = regexp.MustCompile(`^(\d{1,5})([dwy])[a-z]*$`)
-)
+var longDuration = regexp.MustCompile(`^(\d{1,5})([dwy])[a-z]*$`)
 
 func durationAdvice(text string) string {
 	if match := longDuration.FindStringSubmatch(text); match != nil {

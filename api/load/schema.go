@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"reflect"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 
@@ -24,17 +26,12 @@ var schemas = map[api.Kind]reflect.Type{
 	api.ProxyKind:   reflect.TypeFor[kubeproxy.KubeProxyConfiguration](),
 }
 
-func isComponent(kind api.Kind) bool { return kind == api.KubeletKind || kind == api.ProxyKind }
+// componentVersions holds the apiVersions of the kinds that are not kubeadm's.
+var componentVersions = map[api.Kind]string{api.KubeletKind: api.KubeletGroupVersion, api.ProxyKind: api.ProxyGroupVersion}
 
-func groupVersionOf(kind api.Kind) string {
-	switch kind {
-	case api.KubeletKind:
-		return api.KubeletGroupVersion
-	case api.ProxyKind:
-		return api.ProxyGroupVersion
-	}
-	return api.GroupVersion
-}
+func isComponent(kind api.Kind) bool { return componentVersions[kind] != "" }
+
+func groupVersionOf(kind api.Kind) string { return cmp.Or(componentVersions[kind], api.GroupVersion) }
 
 // member is a field of a struct, under its JSON name.
 type member struct {
@@ -64,18 +61,10 @@ func membersOf(t reflect.Type) members {
 	return all
 }
 
-func (m members) has(key string) bool {
-	_, found := m[fold(key)]
-	return found
-}
+func (m members) has(key string) bool { return lo.HasKey(m, fold(key)) }
 
 func (m members) names() []string {
-	var names []string
-	for _, field := range m {
-		names = append(names, field.name)
-	}
-	slices.Sort(names)
-	return names
+	return slices.Sorted(slices.Values(lo.MapToSlice(m, func(_ string, field member) string { return field.name })))
 }
 
 func indirect(t reflect.Type) reflect.Type {
@@ -120,13 +109,7 @@ func pathsTo(key string, root reflect.Type) []string {
 }
 
 // join adds a key to a path. A key of absurd length is cut, since every child repeats it.
-func join(path, key string) string {
-	key = clip(key)
-	if path == "" {
-		return key
-	}
-	return path + "." + key
-}
+func join(path, key string) string { return strings.TrimPrefix(path+"."+clip(key), ".") }
 
 func clip(text string) string {
 	if len(text) > 100 {

@@ -1,10 +1,12 @@
 package load
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 
 	"slipway/api"
@@ -177,13 +179,8 @@ func (n *node) get(path string) *node {
 		if n == nil || n.shape != mapping {
 			return nil
 		}
-		parent, wanted := n, fold(key)
-		n = nil
-		for _, child := range parent.children {
-			if fold(child.key) == wanted {
-				n = child
-			}
-		}
+		wanted := fold(key)
+		n, _, _ = lo.FindLastIndexOf(n.children, func(child *node) bool { return fold(child.key) == wanted })
 	}
 	return n
 }
@@ -224,12 +221,7 @@ func (n *node) set(path string, value *node) {
 	n.get(key).set(rest, value)
 }
 
-func (n *node) lineOf(path string) int {
-	if found := n.get(path); found != nil {
-		return found.line
-	}
-	return n.line
-}
+func (n *node) lineOf(path string) int { return cmp.Or(n.get(path), n).line }
 
 // value is the text of a scalar without stray spaces, and "" for anything else, nil included.
 func (n *node) value() string {
@@ -256,9 +248,6 @@ func (n *node) copy() *node {
 		return nil
 	}
 	twin := *n
-	twin.children = nil
-	for _, child := range n.children {
-		twin.children = append(twin.children, child.copy())
-	}
+	twin.children = lo.Map(n.children, func(child *node, _ int) *node { return child.copy() })
 	return &twin
 }

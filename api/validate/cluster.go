@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -34,7 +35,7 @@ func (c *checker) cluster() {
 	if !c.worker() {
 		c.apiServer()
 		c.controllerManager()
-		c.scheduler()
+		c.component(scheduler)
 		c.etcd(root.child("etcd"))
 		c.httpProxy()
 	}
@@ -70,9 +71,7 @@ const versionFix = "write the version to run; for a new cluster, that is the one
 func (c *checker) gates(at field) {
 	var known []string
 	for _, r := range release.Known() {
-		for gate := range r.Gates {
-			known = append(known, string(gate))
-		}
+		known = append(known, lo.MapToSlice(r.Gates, func(gate release.Gate, _ release.GateState) string { return string(gate) })...)
 	}
 	slices.Sort(known)
 	gates := c.cfg.Cluster.FeatureGates

@@ -149,8 +149,6 @@ func (c *checker) controllerManager() {
 	}
 }
 
-func (c *checker) scheduler() { c.component(scheduler) }
-
 func (f flags) cloudProvider() {
 	if provider := f.Get("cloud-provider"); provider != "" && provider != "external" {
 		f.value("cloud-provider").warnf("Kubernetes no longer has the provider %q built in, and %s is likely to exit", provider, f.program).

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/release"
 )
@@ -20,10 +22,8 @@ type flags struct {
 
 // value is the place of a flag's last value, which is the one in force.
 func (f flags) value(name string) field {
-	for i, arg := range slices.Backward(f.Args) {
-		if arg.Name == name {
-			return f.at.index(i).child("value")
-		}
+	if _, i, found := lo.FindLastIndexOf(f.Args, func(arg api.Arg) bool { return arg.Name == name }); found {
+		return f.at.index(i).child("value")
 	}
 	return f.at
 }
@@ -37,10 +37,7 @@ var (
 // checkFlags holds what all programs have in common. No value is quoted here, since it may be a secret.
 func (c *checker) checkFlags(f flags) {
 	// With no version, only what every version refuses is certain.
-	target := release.Known()[0]
-	if c.target != nil {
-		target = *c.target
-	}
+	target := lo.FromPtrOr(c.target, release.Known()[0])
 	for i, arg := range f.Args {
 		name, value := f.at.index(i).child("name"), f.at.index(i).child("value")
 		switch {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"golang.org/x/net/http/httpproxy"
 
 	"slipway/api"
@@ -26,14 +27,8 @@ func (c *checker) httpProxy() {
 		proxy, _ := proxyFor(&url.URL{Scheme: "https", Host: net.JoinHostPort(host, "443")})
 		return proxy != nil
 	}
-	var missing []string
-	services, pods := c.ranges()
-	for _, subnet := range slices.Concat(services, pods) {
-		if isProxied(subnet.Addr().String()) || isProxied(lastOf(subnet).String()) {
-			missing = append(missing, subnet.String())
-		}
-	}
 	var hosts []string
+	services, pods := c.ranges()
 	for _, n := range c.nodes {
 		if n.local != nil && isIP(n.local.AdvertiseAddress) {
 			hosts = append(hosts, n.local.AdvertiseAddress)
@@ -42,12 +37,11 @@ func (c *checker) httpProxy() {
 	if endpoint, err := api.ParseEndpoint(c.cfg.Cluster.ControlPlaneEndpoint); err == nil {
 		hosts = append(hosts, endpoint.Host)
 	}
-	for _, host := range slices.Compact(hosts) {
-		if isProxied(host) {
-			missing = append(missing, host)
-		}
-	}
-	if missing != nil {
+	missing := lo.FilterMap(slices.Concat(services, pods), func(subnet netip.Prefix, _ int) (string, bool) {
+		return subnet.String(), isProxied(subnet.Addr().String()) || isProxied(lastOf(subnet).String())
+	})
+	missing = append(missing, slices.DeleteFunc(slices.Compact(hosts), func(host string) bool { return !isProxied(host) })...)
+	if len(missing) > 0 {
 		c.at("", "").warnf("https_proxy is set, and the control plane would use the proxy to reach %s", strings.Join(missing, ", ")).
 			fix("set NO_PROXY=%s", strings.TrimPrefix(noProxy+","+strings.Join(missing, ","), ","))
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/api/resource"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 
@@ -31,9 +32,7 @@ func (c *checker) kubelet() {
 	oneOf(root.child("memorySwap.swapBehavior").warnf, config.MemorySwap.SwapBehavior, "NoSwap", "LimitedSwap")
 	root.child("port").port(config.Port)
 	root.child("readOnlyPort").port(config.ReadOnlyPort)
-	if config.HealthzPort != nil {
-		root.child("healthzPort").port(*config.HealthzPort)
-	}
+	root.child("healthzPort").port(lo.FromPtr(config.HealthzPort))
 	root.child("address").listenAddress(config.Address)
 	root.child("healthzBindAddress").listenAddress(config.HealthzBindAddress)
 	root.child("registerWithTaints").taints(config.RegisterWithTaints)
@@ -92,13 +91,7 @@ func (c *checker) kubeletInCluster(root field, config *kubelet.KubeletConfigurat
 }
 
 func (f field) kubeletLimits(config *kubelet.KubeletConfiguration) {
-	high, low := int32(85), int32(80)
-	if config.ImageGCHighThresholdPercent != nil {
-		high = *config.ImageGCHighThresholdPercent
-	}
-	if config.ImageGCLowThresholdPercent != nil {
-		low = *config.ImageGCLowThresholdPercent
-	}
+	high, low := lo.FromPtrOr(config.ImageGCHighThresholdPercent, 85), lo.FromPtrOr(config.ImageGCLowThresholdPercent, 80)
 	if low < 0 || low >= high || high > 100 {
 		f.child("imageGCHighThresholdPercent").breaksf("must be at most 100 and above imageGCLowThresholdPercent, but the two are %d and %d", high, low).fix("set both")
 	}
@@ -168,11 +161,11 @@ func (f field) eviction(config *kubelet.KubeletConfiguration) {
 	}
 }
 
-// hugeExponent would keep the quantity parser busy for minutes.
-var hugeExponent = regexp.MustCompile(`[eE][-+]?\d{4}`)
+// HugeExponent would keep the quantity parser busy for minutes.
+var HugeExponent = regexp.MustCompile(`[eE][-+]?\d{4}`)
 
 func isQuantity(text string) bool {
-	if hugeExponent.MatchString(text) {
+	if HugeExponent.MatchString(text) {
 		return false
 	}
 	quantity, err := resource.ParseQuantity(text)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -59,13 +60,9 @@ func (c *checker) builtInMounts(program release.Component) []api.HostPathMount {
 func (c *checker) volumes(of component) []api.HostPathMount {
 	extra := of.of(c.cfg.Cluster).ExtraVolumes
 	// Of two volumes with one name, the later replaces the earlier.
-	last := map[string]int{}
-	for i, volume := range extra {
-		last[volume.Name] = i
-	}
+	last := lo.AssociateI(extra, func(volume api.HostPathMount, i int) (string, int) { return volume.Name, i })
 	mounts := slices.DeleteFunc(c.builtInMounts(of.program), func(mount api.HostPathMount) bool {
-		_, replaced := last[mount.Name]
-		return replaced && mount.Name != ""
+		return lo.HasKey(last, mount.Name) && mount.Name != ""
 	})
 	owners := map[string]string{}
 	for _, mount := range mounts {

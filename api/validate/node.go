@@ -1,12 +1,13 @@
 package validate
 
 import (
+	"cmp"
 	"encoding/hex"
 	"net/netip"
 	"strconv"
 	"strings"
-	"unicode"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -78,12 +79,7 @@ func (c *checker) portOwners(n node) map[int32]string {
 	}
 	port, healthPort := int32(10250), int32(10248)
 	if kubelet, err := c.cfg.Kubelet.AsKubelet(); err == nil {
-		if kubelet.Port != 0 {
-			port = kubelet.Port
-		}
-		if kubelet.HealthzPort != nil {
-			healthPort = *kubelet.HealthzPort
-		}
+		port, healthPort = cmp.Or(kubelet.Port, port), lo.FromPtrOr(kubelet.HealthzPort, healthPort)
 	}
 	owners := map[int32]string{
 		portOf(n.registration.KubeletExtraArgs, "port", port):               "the kubelet",
@@ -128,7 +124,7 @@ func (f field) criSocket(socket string) {
 
 // isOneWord reports whether text stays one unchanged word on its way through the kubelet's env file.
 func isOneWord(text string) bool {
-	return !hasControl(text) && !strings.ContainsFunc(text, unicode.IsSpace) && !strings.ContainsAny(text, "\"'`\\")
+	return !strings.ContainsFunc(text, api.BreaksFlag) && !strings.Contains(text, "'")
 }
 
 // advertiseAddress returns an invalid address where the node's own is yet to be chosen.

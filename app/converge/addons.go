@@ -65,11 +65,11 @@ var KubeProxy Addon = func(ctx context.Context, h *host.Host, client *cluster.Cl
 	if err := cmp.Or(configErr, podsErr); err != nil || mode == Update && (!hasConfig || !hasPods) {
 		return nil, err
 	}
-	objects, objectsErr := addon.ProxyObjects(h, d.Node, d.Patches, d.ProxyEnv)
-	wanted, err := addon.ProxyConfigMap(d.Node)
-	if err = cmp.Or(objectsErr, err); err != nil {
+	objects, err := addon.ProxyObjects(h, d.Node, d.Patches, d.ProxyEnv)
+	if err != nil {
 		return nil, err
 	}
+	wanted := addon.ProxyConfigMap(d.Node)
 	if hasConfig && mode != Overwrite {
 		if d.Node.Proxy == nil || kubelet.SameConfig([]byte(live.Data[cluster.ProxyKey]), []byte(wanted.Data[cluster.ProxyKey])) {
 			return objects, nil

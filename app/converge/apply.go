@@ -112,9 +112,7 @@ func (c *Change) swap(ctx context.Context, h *host.Host, components []release.Co
 // files have been corrected since. It waits for nothing, since the node may never have been healthy.
 func (c *Change) Resume(ctx context.Context, h *host.Host, credentials ...string) error {
 	// Until it has reached an API server, a kubelet never drops the old version of a static pod.
-	for _, component := range manifest.Present(h) {
-		credentials = append(credentials, manifest.Path(component))
-	}
+	credentials = append(credentials, manifest.Paths(manifest.Present(h))...)
 	p, err := c.Plan(ctx, h, nil)
 	if err != nil {
 		return err

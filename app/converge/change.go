@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -35,7 +37,7 @@ type Change struct {
 	Agreed bool
 	// apiServerUnused means that this process took the checkpoint, and has seen no healthy API server since.
 	apiServerUnused bool
-	warned          []Objection
+	warned          []string
 }
 
 var kubeletFiles = []string{kubelet.InstanceFile, kubelet.ConfigFile, kubelet.FlagsFile, kubelet.RecordFile}
@@ -100,11 +102,9 @@ func (c *Change) Confirm(h *host.Host, question string) (err error) {
 
 // Warn prints the notices of a plan whose restarts have been found, each of them once.
 func (c *Change) Warn(h *host.Host, p *Plan) {
-	for _, notice := range p.Objections(Notice) {
-		if !slices.Contains(c.warned, notice) {
-			h.Log.Warnf("%s", notice)
-			c.warned = append(c.warned, notice)
-		}
+	for _, notice := range lo.Without(p.Reasons(Notice), c.warned...) {
+		h.Log.Warnf("%s", notice)
+		c.warned = append(c.warned, notice)
 	}
 }
 
@@ -122,10 +122,7 @@ func (c *Change) Save(ctx context.Context, h *host.Host, record checkpoint.Check
 }
 
 func (c *Change) saveOnce(ctx context.Context, h *host.Host, record checkpoint.Checkpoint, snapshot bool) error {
-	paths := append(slices.Clone(kubeletFiles), kubeconfig.KubeletPath)
-	for _, component := range manifest.Components(c.Node) {
-		paths = append(paths, manifest.Path(component))
-	}
+	paths := slices.Concat(kubeletFiles, []string{kubeconfig.KubeletPath}, manifest.Paths(manifest.Components(c.Node)))
 	if c.Node.ControlPlane {
 		for _, each := range credential.ControlPlane(&c.Node.Cluster) {
 			paths = append(paths, each.Path, each.KeyPath)
@@ -148,7 +145,7 @@ func (c *Change) saveOnce(ctx context.Context, h *host.Host, record checkpoint.C
 		}
 	}
 	name, _, _ := strings.Cut(record.Command, " ")
-	if err := record.Save(ctx, h, name, slices.DeleteFunc(paths, func(path string) bool { return path == "" }), source); err != nil {
+	if err := record.Save(ctx, h, name, lo.Compact(paths), source); err != nil {
 		return err
 	}
 	c.Saved, c.apiServerUnused = &record, true

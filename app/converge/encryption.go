@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
@@ -77,11 +78,7 @@ func withPresentEncryption(h *host.Host, saved host.File) (_ host.File, differed
 	isEncryption := func(arg string) bool { return strings.HasPrefix(arg, "--"+encryptionFlag) }
 	container, present := manifest.Container(pod), manifest.Container(now)
 	container.Command, container.Args = slices.DeleteFunc(container.Command, isEncryption), slices.DeleteFunc(container.Args, isEncryption)
-	for _, arg := range manifest.Args(now).Strings() {
-		if isEncryption(arg) {
-			container.Command = append(container.Command, arg)
-		}
-	}
+	container.Command = append(container.Command, lo.Filter(manifest.Args(now).Strings(), func(arg string, _ int) bool { return isEncryption(arg) })...)
 	for _, mount := range present.VolumeMounts {
 		container.VolumeMounts = append(slices.DeleteFunc(container.VolumeMounts, func(old corev1.VolumeMount) bool { return old.MountPath == mount.MountPath }), mount)
 	}
@@ -94,7 +91,5 @@ func withPresentEncryption(h *host.Host, saved host.File) (_ host.File, differed
 
 // encryptionFile is the path on the host of the API server's encryption config, or else the flag's value.
 func encryptionFile(pod *corev1.Pod) string {
-	value := manifest.Args(pod).Get(encryptionFlag)
-	onHost, _ := manifest.HostPath(pod, value)
-	return cmp.Or(onHost, value)
+	return cmp.Or(manifest.FileOf(pod, encryptionFlag), manifest.Args(pod).Get(encryptionFlag))
 }

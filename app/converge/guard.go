@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
@@ -95,6 +96,11 @@ func (p *Plan) Objections(risks ...Risk) (found []Objection) {
 	return found
 }
 
+// Reasons returns the Objections as sentences.
+func (p *Plan) Reasons(risks ...Risk) []string {
+	return lo.Map(p.Objections(risks...), func(objection Objection, _ int) string { return objection.String() })
+}
+
 // Refuse returns the Objections as an error, or nil if there are none.
 func (p *Plan) Refuse(risks ...Risk) error {
 	var refusals []error
@@ -163,10 +169,10 @@ func kubeletKeepsItsMinor(r *replacement) (reason, fix string) {
 	}
 	running, runningErr := r.Facts.RunningKubelet()
 	installed, installedErr := r.Facts.InstalledKubelet()
-	if runningErr != nil || installedErr != nil || running.Version.Minor() == installed.Version.Minor() {
+	if runningErr != nil || installedErr != nil || running.Minor() == installed.Version.Minor() {
 		return "", ""
 	}
-	return fmt.Sprintf("this restarts the kubelet, which takes it from %s to the installed %s", running, installed),
+	return fmt.Sprintf("this restarts the kubelet, which takes it from v%s to the installed %s", running, installed),
 		"a kubelet should not change its minor under running pods, so drain the node first"
 }
 
@@ -176,7 +182,7 @@ func otherPodsSeeTheFiles(r *replacement) (reason, fix string) {
 	for _, path := range r.Facts.Manifests {
 		data, _ := r.Facts.ReadFile(path)
 		pod, err := manifest.Parse(data)
-		if err != nil || slices.ContainsFunc(manifest.All, func(each release.Component) bool { return manifest.Path(each) == path }) {
+		if err != nil || slices.Contains(manifest.Paths(manifest.All), path) {
 			continue
 		}
 		for _, file := range r.Files {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/util/version"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -132,9 +134,7 @@ func TestApplyAsksTheGuards(t *testing.T) {
 }
 
 func TestAKubeletThatWouldChangeItsMinorEarnsANotice(t *testing.T) {
-	version := func(text string) node.Fact[release.Release] {
-		return func() (release.Release, error) { return release.Parse(text) }
-	}
+
 	for name, test := range map[string]struct {
 		running, installed, want string
 		stops                    bool
@@ -146,7 +146,9 @@ func TestAKubeletThatWouldChangeItsMinorEarnsANotice(t *testing.T) {
 	} {
 		self := nodeAt(t, "1.34.3", nil)
 		plan := planOf(t, runningAs(t, self), changeTo(self))
-		plan.Facts.RunningKubelet, plan.Facts.InstalledKubelet, plan.pods[release.Kubelet].stops = version(test.running), version(test.installed), test.stops
+		plan.Facts.RunningKubelet = func() (*version.Version, error) { return version.ParseSemantic(test.running) }
+		plan.Facts.InstalledKubelet = func() (release.Release, error) { return release.Parse(test.installed) }
+		plan.pods[release.Kubelet].stops = test.stops
 		wantObjection(t, name, plan.Objections(Notice), test.want)
 	}
 }

@@ -60,11 +60,7 @@ func (c *Change) WithRoom(ctx context.Context, h *host.Host, step ObjectStep) er
 
 // StoreKubeletConfig writes the kubelets' shared config, and records this node's CRI socket.
 func StoreKubeletConfig(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
-	shared, err := kubelet.Shared(node)
-	if err != nil {
-		return err
-	}
-	if err := client.StoreKubeletConfig(ctx, h, shared, node.Kubelet == nil); err != nil {
+	if err := client.StoreKubeletConfig(ctx, h, kubelet.Shared(node), node.Kubelet == nil); err != nil {
 		return err
 	}
 	return client.RecordSocket(ctx, h, node.Registration.Name, node.Registration.CRISocket)

@@ -2,6 +2,7 @@ package converge
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,7 +15,6 @@ import (
 	"slipway/app/converge/rollout"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
-	"slipway/app/machine/pki"
 	"slipway/app/saved/checkpoint"
 )
 
@@ -54,12 +54,12 @@ func (c *Change) RollBack(ctx context.Context, h *host.Host) error {
 }
 
 // RollBackObjections lists why RollBack would refuse.
-func (c *Change) RollBackObjections(ctx context.Context, h *host.Host) ([]Objection, error) {
+func (c *Change) RollBackObjections(ctx context.Context, h *host.Host) ([]string, error) {
 	plan, err := c.planRollback(ctx, h, kept{etcd: true, encryption: true})
 	if err != nil {
 		return nil, err
 	}
-	return plan.Objections(Data, Start), nil
+	return plan.Reasons(Data, Start), nil
 }
 
 func (c *Change) rollBack(ctx context.Context, h *host.Host, keep kept) (kept, error) {
@@ -163,9 +163,9 @@ func (c *Change) savedFiles(h *host.Host) (files []host.File, err error) {
 
 // fitsItsKey is false for a saved certificate whose key a renewal has replaced since.
 func fitsItsKey(h *host.Host, cert host.File) bool {
-	chain, certErr := pki.ParseCerts(cert.Data)
-	key, keyErr := pki.ReadKey(h, strings.TrimSuffix(cert.Path, ".crt")+".key")
-	return certErr == nil && keyErr == nil && pki.KeyFits(key, chain[0])
+	key, _ := h.ReadFile(strings.TrimSuffix(cert.Path, ".crt") + ".key")
+	_, err := tls.X509KeyPair(cert.Data, key)
+	return err == nil
 }
 
 // isUpgradedEtcd reports whether saved is etcd's manifest, and a newer etcd may have taken that one's place.

@@ -11,9 +11,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
 	"slipway/api"
 	"slipway/api/output"
 	"slipway/api/release"
+	"slipway/app/base/report"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
@@ -26,11 +30,11 @@ const (
 )
 
 func (e *exam) certsDir() pki.Dir {
-	ca := cmp.Or(e.file(release.APIServer, "service-account-key-file"), e.kubelet.Config.Authentication.X509.ClientCAFile)
-	if ca == "" {
-		return api.DefaultCertificatesDir
+	file := cmp.Or(e.kubelet.Config.Authentication.X509.ClientCAFile, pki.Dir(api.DefaultCertificatesDir).Cert(pki.ClusterCA))
+	if pod := e.pods[release.APIServer]; pod != nil {
+		file = cmp.Or(manifest.FileOf(pod, "service-account-key-file"), file)
 	}
-	return pki.Dir(filepath.Dir(ca))
+	return pki.Dir(filepath.Dir(file))
 }
 
 func (e *exam) checkCertificates(context.Context) []output.Finding {
@@ -70,28 +74,17 @@ func (e *exam) checkCertificates(context.Context) []output.Finding {
 
 // isRead reports whether the kubelet or a static pod is told to read the file.
 func (e *exam) isRead(path string) bool {
-	for _, pod := range e.pods {
-		if slices.Contains(manifest.InputFiles(pod), path) {
-			return true
-		}
-	}
-	return path == e.kubelet.Config.Authentication.X509.ClientCAFile
+	return path == e.kubelet.Config.Authentication.X509.ClientCAFile ||
+		slices.ContainsFunc(lo.Values(e.pods), func(pod *corev1.Pod) bool { return slices.Contains(manifest.InputFiles(pod), path) })
 }
 
 // fits checks a certificate against its key and its issuer.
 func (e *exam) fits(dir pki.Dir, spec pki.Spec, chain []*x509.Certificate) error {
-	key, err := pki.ReadKey(e.Host, dir.Key(spec.File))
-	switch {
-	case spec.Issuer == "" && errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
-	case !pki.KeyFits(key, chain[0]):
-		return errors.New("it does not belong to the key " + dir.Key(spec.File))
-	case spec.Issuer == "":
-		return nil
+	_, err := dir.KeyOf(e.Host, spec.File, chain[0])
+	if spec.Issuer == "" {
+		return report.Except(err, fs.ErrNotExist)
 	}
-	return e.issuedBy(spec.Issuer, chain)
+	return cmp.Or(err, e.issuedBy(spec.Issuer, chain))
 }
 
 // issuedBy passes if the authority cannot be read, which is a finding of its own.
@@ -176,28 +169,22 @@ func (e *exam) checkKubeconfig(path string) []output.Finding {
 			renew = "run `slipway certs renew all --restart`"
 		}
 	}
-	file, err := kubeconfig.Load(e.Host, path)
-	if err == nil {
-		_, err = file.Embedded(e.Host)
-	}
-	if err == nil && file.User.ClientCertificate == "" && file.User.ClientCertificateData == nil {
+	file, err := kubeconfig.LoadEmbedded(e.Host, path)
+	if err == nil && file.User.ClientCertificateData == nil {
 		if file.HasCredentials() {
 			return nil
 		}
 		err = errors.New("kubeconfig " + path + ": it has no credentials")
 	}
-	var chain []*x509.Certificate
-	if err == nil {
-		chain, err = file.ClientCerts(e.Host)
-	}
-	if err != nil {
+	chain, chainErr := kubeconfig.ClientCerts(e.Host, path)
+	if err = cmp.Or(err, chainErr); err != nil {
 		return []output.Finding{found(Problem, "%v", err).WithFix("%s", remake)}
 	}
 	if err := e.issuedBy(pki.ClusterCA, chain); err != nil {
 		return []output.Finding{found(Problem, "the certificate in %s is %v", path, err).WithFix("%s", remake)}
 	}
 	notice := renewWithin
-	if path == e.kubeletKubeconfig() && file.User.ClientCertificate != "" {
+	if file, _ = kubeconfig.Load(e.Host, path); path == e.kubeletKubeconfig() && file != nil && file.User.ClientCertificate != "" {
 		// A kubelet rotates its certificate before nine tenths of its life are over.
 		notice = chain[0].NotAfter.Sub(chain[0].NotBefore) / 10
 	}

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -116,6 +117,8 @@ func judgeSkew(kubeletVersion, serverVersion string) []output.Finding {
 	return nil
 }
 
+var pressures = []corev1.NodeConditionType{corev1.NodeDiskPressure, corev1.NodeMemoryPressure, corev1.NodePIDPressure}
+
 func judgeNode(node *corev1.Node, age time.Duration) []output.Finding {
 	subject := "Node " + node.Name
 	if age < settleTime {
@@ -129,12 +132,9 @@ func judgeNode(node *corev1.Node, age time.Duration) []output.Finding {
 		}
 	}
 	for _, condition := range node.Status.Conditions {
-		switch condition.Type {
-		case corev1.NodeDiskPressure, corev1.NodeMemoryPressure, corev1.NodePIDPressure:
-			if condition.Status == corev1.ConditionTrue {
-				findings = append(findings, found(Problem, "Node %s is under %s, so pods are evicted", node.Name, condition.Type).
-					WithFix("free some of that resource on this machine"))
-			}
+		if condition.Status == corev1.ConditionTrue && slices.Contains(pressures, condition.Type) {
+			findings = append(findings, found(Problem, "Node %s is under %s, so pods are evicted", node.Name, condition.Type).
+				WithFix("free some of that resource on this machine"))
 		}
 	}
 	switch ready, reported := cluster.ReadyCondition(node); {

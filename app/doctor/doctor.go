@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+	"github.com/samber/lo/parallel"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api/output"
@@ -75,23 +77,16 @@ func Examine(ctx context.Context, h *host.Host, socket string) output.DoctorRepo
 	if !e.isNode() {
 		checks = checks[:1]
 	}
-	results := make([][]output.Finding, len(checks))
-	var running sync.WaitGroup
-	for i, check := range checks {
-		running.Go(func() { results[i] = check.run(ctx) })
-	}
-	running.Wait()
+	results := parallel.Map(checks, func(check check, _ int) []output.Finding { return check.run(ctx) })
 
 	report := output.DoctorReport{APIVersion: output.DoctorVersion, Node: e.name, ControlPlane: h.Exists(manifest.Path(release.APIServer))}
 	for i, findings := range results {
 		for _, finding := range findings {
 			finding.Check = checks[i].name
 			report.Findings = append(report.Findings, finding)
-			if finding.Status == Problem {
-				report.Problems++
-			}
 		}
 	}
+	report.Problems = lo.CountBy(report.Findings, func(finding output.Finding) bool { return finding.Status == Problem })
 	return report
 }
 
@@ -144,15 +139,6 @@ func (e *exam) flag(component release.Component, name string) string {
 	return ""
 }
 
-// file returns where the file that a static pod's flag names lies on the host, or "".
-func (e *exam) file(component release.Component, flag string) string {
-	if e.flag(component, flag) == "" {
-		return ""
-	}
-	path, _ := manifest.HostPath(e.pods[component], e.flag(component, flag))
-	return path
-}
-
 func (e *exam) kubeletKubeconfig() string {
-	return cmp.Or(e.kubelet.Args.Get("kubeconfig"), kubeconfig.Path(kubeconfig.Kubelet))
+	return cmp.Or(e.kubelet.Args.Get("kubeconfig"), kubeconfig.KubeletPath)
 }

@@ -125,7 +125,7 @@ func (e *exam) checkSwap(context.Context) []output.Finding {
 	case devices == nil:
 		return orOK(nil, "swap is off")
 	case e.kubelet.RefusesSwap():
-		return []output.Finding{found(Problem, "swap is on (%s), and the kubelet will not start with it", strings.Join(devices, ", ")).WithFix("%s", preflight.SwapAdvice)}
+		return []output.Finding{found(Problem, "swap is on (%s), and the kubelet will not start with it", strings.Join(devices, ", ")).WithFix("%s", kubelet.SwapAdvice)}
 	}
 	return orOK(nil, "swap is on, and the kubelet allows it")
 }

@@ -54,16 +54,16 @@ func (e *exam) checkPod(ctx context.Context, component release.Component) []outp
 
 // checkManifests reads the directory as the kubelet does: every file but those that begin with a dot.
 func (e *exam) checkManifests(context.Context) []output.Finding {
-	names, err := e.List(manifest.Dir)
+	paths, err := e.Visible(manifest.Dir)
 	if err != nil {
 		return []output.Finding{found(Unknown, "%v", err)}
 	}
 	findings := e.missingManifests()
 	files := map[string]string{}
-	for _, name := range names {
-		path := filepath.Join(manifest.Dir, name)
+	for _, path := range paths {
+		name := filepath.Base(path)
 		data, err := e.ReadFile(path)
-		if strings.HasPrefix(name, ".") || err != nil {
+		if err != nil {
 			continue
 		}
 		pod, err := manifest.Parse(data)

@@ -3,12 +3,11 @@ package node
 import (
 	"context"
 	"errors"
-	"path/filepath"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"slipway/api"
 	"slipway/api/release"
@@ -36,7 +35,8 @@ type Facts struct {
 	// Registered means that the kubelet has a certificate of its own, and so has made its Node.
 	Registered, EtcdHasData, UsesResolved bool
 	Hostname                              Fact[string]
-	InstalledKubelet, RunningKubelet      Fact[release.Release]
+	InstalledKubelet                      Fact[release.Release]
+	RunningKubelet                        Fact[*version.Version]
 	// Members are as this node's member sees them. A node without one has none.
 	Members    Fact[etcd.Members]
 	HasSecrets Fact[bool]
@@ -59,17 +59,12 @@ func Observe(ctx context.Context, h *host.Host, node *api.Node, client *cluster.
 		},
 		Hostname:         sync.OnceValues(kubelet.Hostname),
 		InstalledKubelet: sync.OnceValues(func() (release.Release, error) { return kubelet.Version(ctx, h) }),
-		RunningKubelet:   sync.OnceValues(func() (release.Release, error) { return kubelet.RunningVersion(ctx, h) }),
+		RunningKubelet:   sync.OnceValues(func() (*version.Version, error) { return kubelet.RunningVersion(ctx, h) }),
 		Members:          sync.OnceValues(func() (etcd.Members, error) { return members(ctx, h, node) }),
 		HasSecrets:       sync.OnceValues(func() (bool, error) { return hasSecrets(ctx, h, client) }),
 	}
 	// The components' own manifests are read by name, so a directory that cannot be listed hides none of those.
-	names, _ := h.List(manifest.Dir)
-	for _, name := range names {
-		if !strings.HasPrefix(name, ".") {
-			f.Manifests = append(f.Manifests, filepath.Join(manifest.Dir, name))
-		}
-	}
+	f.Manifests, _ = h.Visible(manifest.Dir)
 	for _, path := range append([]string{kubelet.ConfigFile, kubelet.FlagsFile, rootless.Users, rootless.Groups}, f.Manifests...) {
 		f.File(path)
 	}

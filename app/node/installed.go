@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,9 +26,9 @@ import (
 // Kubeconfig returns the file with which this node calls the API: given, unless that is the
 // default and this is a worker.
 func Kubeconfig(h *host.Host, given string) string {
-	admin := kubeconfig.Path(kubeconfig.Admin)
-	if cmp.Or(given, admin) == admin && !h.Exists(manifest.Path(release.APIServer)) && h.Exists(kubeconfig.Path(kubeconfig.Kubelet)) {
-		return kubeconfig.Path(kubeconfig.Kubelet)
+	admin := kubeconfig.AdminPath
+	if cmp.Or(given, admin) == admin && !h.Exists(manifest.Path(release.APIServer)) && h.Exists(kubeconfig.KubeletPath) {
+		return kubeconfig.KubeletPath
 	}
 	return cmp.Or(given, admin)
 }
@@ -79,7 +78,7 @@ func With(h *host.Host, cfg *api.Config) (*api.Node, error) {
 
 // Offline is Read for a control-plane node whose API may be down, and then falls back to Local.
 func Offline(ctx context.Context, h *host.Host, kubeconfigPath string) (*api.Node, error) {
-	if client, err := cluster.Open(h, kubeconfigPath, ShortTimeout); err == nil && client.Ping(ctx) == nil {
+	if client := ConnectIfUp(ctx, h, kubeconfigPath, ShortTimeout); client != nil {
 		if node, err := Read(ctx, h, client); err == nil {
 			return node, nil
 		}
@@ -106,15 +105,13 @@ func Local(h *host.Host) (*api.Node, error) {
 	}
 	config, args := &api.ClusterConfiguration{KubernetesVersion: version.String()}, manifest.Args(pod)
 	config.Networking.ServiceSubnet = args.Get("service-cluster-ip-range")
-	if path, mounted := manifest.HostPath(pod, args.Get("kubelet-client-key")); mounted {
-		config.CertificatesDir = filepath.Dir(path)
-	}
+	config.CertificatesDir = manifest.CertificatesDir(pod)
 	if serving, err := pki.ReadCerts(h, pki.Dir(config.CertificatesDir).Cert(pki.APIServer)); err == nil {
 		config.EncryptionAlgorithm = pki.AlgorithmOf(serving[0])
 		lifetime := serving[0].NotAfter.Sub(serving[0].NotBefore).Truncate(time.Hour)
 		config.CertificateValidityPeriod = &metav1.Duration{Duration: max(lifetime, api.DefaultCertValidity)}
 	}
-	if admin, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Admin)); err == nil {
+	if admin, err := kubeconfig.Load(h, kubeconfig.AdminPath); err == nil {
 		config.ControlPlaneEndpoint = admin.Endpoint()
 	}
 	if !h.Exists(manifest.Path(release.Etcd)) {

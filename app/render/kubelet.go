@@ -14,20 +14,12 @@ import (
 )
 
 func kubeletFiles(log *report.Log, d node.Description, facts *node.Facts, _ release.Component) ([]host.File, error) {
-	doc, err := kubelet.Shared(d.Node)
-	if err == nil {
-		doc, err = d.Patches.Kubelet(log, doc)
-	}
-	if err == nil {
-		doc, err = kubelet.Localize(doc, d.Node, facts.UsesResolved)
-	}
+	doc, err := d.Patches.Kubelet(log, kubelet.Shared(d.Node))
 	if err != nil {
 		return nil, err
 	}
-	files := []host.File{{Path: kubelet.ConfigFile, Mode: host.Public}}
-	if files[0].Data, err = doc.YAML(); err != nil {
-		return nil, err
-	}
+	doc = kubelet.Localize(doc, d.Node, facts.UsesResolved)
+	files := []host.File{{Path: kubelet.ConfigFile, Mode: host.Public, Data: doc.YAML()}}
 	if current, err := facts.ReadFile(kubelet.ConfigFile); err == nil && kubelet.SameConfig(current, files[0].Data) {
 		files[0].Data = current
 	}

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
@@ -77,10 +78,5 @@ func documented(command *cobra.Command) []*cobra.Command {
 
 // phasesOf returns a workflow's `phase` command, or nil.
 func phasesOf(command *cobra.Command) *cobra.Command {
-	for _, sub := range command.Commands() {
-		if sub.Name() == "phase" {
-			return sub
-		}
-	}
-	return nil
+	return lo.FindOrElse(command.Commands(), nil, func(sub *cobra.Command) bool { return sub.Name() == "phase" })
 }

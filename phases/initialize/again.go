@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"sigs.k8s.io/yaml"
 
 	"slipway/api/release"
@@ -135,10 +136,8 @@ func (s *Init) reader(ctx context.Context, h *host.Host) (*cluster.Client, error
 		var denied bool
 		err = client.Call(ctx, h, "the API at "+client.Config.Host, func(ctx context.Context) error {
 			_, err := client.Core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, cluster.ConfigName, metav1.GetOptions{})
-			if denied = apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err); denied || apierrors.IsNotFound(err) {
-				return nil
-			}
-			return err
+			denied = apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)
+			return utilerrors.FilterOut(err, apierrors.IsForbidden, apierrors.IsUnauthorized, apierrors.IsNotFound)
 		})
 		if !denied {
 			return client, err
@@ -158,12 +157,11 @@ func (s *Init) recallToken(ctx context.Context, h *host.Host, client *cluster.Cl
 
 // warnOfOtherProxy cannot refuse, since a changed config looks the same as an edited add-on.
 func (s *Init) warnOfOtherProxy(ctx context.Context, h *host.Host, client *cluster.Client) {
-	wanted, err := addon.ProxyConfigMap(s.Node)
-	if err != nil || s.Node.Cluster.Proxy.Disabled {
+	if s.Node.Cluster.Proxy.Disabled {
 		return
 	}
 	live := &corev1.ConfigMap{ObjectMeta: cluster.System(cluster.ProxyName)}
-	if found, _ := client.Within(node.ShortTimeout).Get(ctx, h, live); found && live.Data[cluster.ProxyKey] != wanted.Data[cluster.ProxyKey] {
+	if found, _ := client.Within(node.ShortTimeout).Get(ctx, h, live); found && live.Data[cluster.ProxyKey] != addon.ProxyConfigMap(s.Node).Data[cluster.ProxyKey] {
 		h.Log.Warnf("kube-proxy's settings in the cluster differ from the config, and stay; `slipway init phase addon kube-proxy` overwrites them")
 	}
 }

@@ -3,9 +3,11 @@ package initialize
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"io"
 	"slices"
+	"strings"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"slipway/api"
@@ -32,10 +34,7 @@ func (s *Init) uploadCerts(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	key := s.Config.Init.CertificateKey
-	if key == "" {
-		key = certshare.NewKey()
-	}
+	key := cmp.Or(s.Config.Init.CertificateKey, certshare.NewKey())
 	if err := certshare.Upload(ctx, h, client, &s.Node.Cluster, key); err != nil {
 		return err
 	}
@@ -80,7 +79,7 @@ func (s *Init) bootstrapToken(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	// Nodes that are waiting begin to join as soon as this is signed.
-	return publishInfo(ctx, h, client, s.adminPath())
+	return client.PublishInfo(ctx, h, s.adminPath())
 }
 
 // ensureTokens keeps a token that an earlier attempt made, with its expiry.
@@ -130,15 +129,9 @@ func (s *Init) printAddon(ctx context.Context, h *host.Host, addon converge.Addo
 	enabled.Node = new(*s.Node)
 	enabled.Node.Cluster.DNS.Disabled, enabled.Node.Cluster.Proxy.Disabled = false, false
 	objects, err := addon(ctx, h, nil, enabled, converge.Overwrite)
-	var text string
-	for _, object := range objects {
-		document, yamlErr := cluster.YAML(object)
-		text, err = text+"---\n"+document, cmp.Or(err, yamlErr)
-	}
-	if err == nil {
-		_, err = fmt.Fprint(s.Manifests, text)
-	}
-	return err
+	documents := lo.Map(objects, func(object cluster.Object, _ int) string { return "---\n" + cluster.YAML(object) })
+	_, printErr := io.WriteString(s.Manifests, strings.Join(documents, ""))
+	return cmp.Or(err, printErr)
 }
 
 func (s *Init) showJoinCommand(_ context.Context, h *host.Host) error {
@@ -191,17 +184,4 @@ func (s *Init) nextSteps(h *host.Host) string {
 		text += "run there as root:\n\n  " + s.shown().Command(s.Program, continued, true) + "\n\n"
 	}
 	return text + "To add a worker, run there as root:\n\n" + s.shown().Command(s.Program, continued, false) + "\n"
-}
-
-// publishInfo makes cluster-info say what the admin's kubeconfig says.
-func publishInfo(ctx context.Context, h *host.Host, client *cluster.Client, adminPath string) error {
-	admin, err := kubeconfig.Load(h, adminPath)
-	if err != nil {
-		return err
-	}
-	authorities, err := admin.Authorities(h)
-	if err != nil {
-		return err
-	}
-	return client.PublishInfo(ctx, h, admin.Cluster.Server, authorities)
 }

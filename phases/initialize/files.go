@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/check/preflight"
@@ -42,9 +44,8 @@ func (s *Init) certPhases() []phases.Phase {
 }
 
 func (s *Init) kubeconfigPhases() []phases.Phase {
-	var list []phases.Phase
-	for _, spec := range kubeconfig.Specs {
-		list = append(list, phases.Phase{Name: spec.Name(), Summary: "Make the kubeconfig for " + spec.Purpose, After: phases.AtOnce,
+	return lo.Map(kubeconfig.Specs, func(spec kubeconfig.Spec, _ int) phases.Phase {
+		return phases.Phase{Name: spec.Name(), Summary: "Make the kubeconfig for " + spec.Purpose, After: phases.AtOnce,
 			Run: func(ctx context.Context, h *host.Host) error {
 				if spec.File == kubeconfig.Kubelet && s.Resuming() {
 					if err := s.forgetOtherIdentity(ctx, h); err != nil {
@@ -52,9 +53,8 @@ func (s *Init) kubeconfigPhases() []phases.Phase {
 					}
 				}
 				return kubeconfig.Ensure(ctx, h, s.Node, s.KubeconfigDir, spec, s.Outdated())
-			}})
-	}
-	return list
+			}}
+	})
 }
 
 func (s *Init) forgetOtherIdentity(ctx context.Context, h *host.Host) error {

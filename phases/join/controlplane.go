@@ -15,13 +15,11 @@ import (
 
 func (s *Join) downloadCerts(ctx context.Context, h *host.Host) error {
 	// The Secret and its key expire, so an attempt that is resumed does without them if it can.
-	if s.certificateKey() == "" || s.client == nil || s.Resuming() && s.hasEverySharedFile(h) {
+	if s.certificateKey() == "" || s.client == nil || s.Resuming() && s.checkSharedFiles(h) == nil {
 		return nil
 	}
 	return certshare.Download(ctx, h, s.client, &s.Node.Cluster, s.certificateKey())
 }
-
-func (s *Join) hasEverySharedFile(h *host.Host) bool { return s.checkSharedFiles(h) == nil }
 
 func (s *Join) certs(ctx context.Context, h *host.Host) error {
 	if err := s.checkSharedFiles(h); err != nil {

@@ -63,7 +63,7 @@ func (s *Join) writeServingCert(ctx context.Context, h *host.Host) error {
 	if s.identity == nil {
 		return nil
 	}
-	return h.WriteFile(ctx, host.File{Path: identity.ServingFile, Data: s.identity.ServingPEM, Mode: host.Private, Opaque: true})
+	return h.WriteFile(ctx, host.Secret(identity.ServingFile, s.identity.ServingPEM))
 }
 
 // renewServingCert gives a node that has joined the serving certificate of a later identity file.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -99,7 +100,8 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	}
 	client := s.client
 	if !h.DryRun() {
-		err := s.Watching(ctx, h, s.watchedForBootstrap(), func(ctx context.Context) (err error) {
+		watched := lo.Ternary(s.usesLocalAPI(), manifest.Components(s.Node), nil)
+		err := s.Watching(ctx, h, watched, func(ctx context.Context) (err error) {
 			client, err = s.awaitOwnNode(ctx, h)
 			return err
 		})
@@ -115,13 +117,6 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	}
 	s.registered = true
 	return h.RemoveFile(ctx, kubeconfig.Path(kubeconfig.BootstrapKubelet))
-}
-
-func (s *Join) watchedForBootstrap() []release.Component {
-	if !s.usesLocalAPI() {
-		return nil
-	}
-	return manifest.Components(s.Node)
 }
 
 func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host) (client *cluster.Client, err error) {
@@ -156,9 +151,7 @@ func (s *Join) restartStalledKubelet(ctx context.Context, h *host.Host) error {
 		return nil
 	}
 	if !h.DryRun() {
-		err := s.Watching(ctx, h, manifest.Components(s.Node), func(ctx context.Context) error {
-			return s.awaitLocalAPI(ctx, h)
-		})
+		err := s.Watching(ctx, h, manifest.Components(s.Node), func(ctx context.Context) error { return s.awaitLocalAPI(ctx, h) })
 		if service, _ := h.Service(ctx, kubelet.ServiceName); err != nil || !service.Running || h.Exists(kubelet.ClientCert) {
 			return err
 		}

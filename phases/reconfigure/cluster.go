@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"slipway/api"
@@ -39,10 +39,7 @@ func (s *Reconfigure) addons(ctx context.Context, h *host.Host) error {
 		}
 		if live != nil {
 			keepAnnotations(object, live)
-			text, err := cluster.YAML(live)
-			if previous = append(previous, text); err != nil {
-				return err
-			}
+			previous = append(previous, cluster.YAML(live))
 		}
 	}
 	if err := s.saveObjects(ctx, h, objects, previous); err != nil {
@@ -89,22 +86,13 @@ func (s *Reconfigure) restoreObjects(ctx context.Context, h *host.Host) error {
 // keepAnnotations spares a workload the restart that the loss of a template's annotation would cause.
 func keepAnnotations(wanted, live cluster.Object) {
 	if template := rollout.Template(wanted); template != nil {
-		merged := maps.Clone(rollout.Template(live).Annotations)
-		if merged != nil {
-			maps.Copy(merged, template.Annotations)
-			template.Annotations = merged
-		}
+		template.Annotations = lo.Assign(rollout.Template(live).Annotations, template.Annotations)
 	}
 }
 
 // store writes only what differs in meaning: kubeadm spells the same config in another way.
 func (s *Reconfigure) store(ctx context.Context, h *host.Host, client *cluster.Client, _ *api.Node) error {
-	before, beforeErr := kubelet.Shared(s.stored)
-	after, afterErr := kubelet.Shared(s.Node)
-	if err := errors.Join(beforeErr, afterErr); err != nil {
-		return err
-	}
-	if !kubelet.SameConfig(before, after) {
+	if after := kubelet.Shared(s.Node); !kubelet.SameConfig(kubelet.Shared(s.stored), after) {
 		if err := client.StoreKubeletConfig(ctx, h, after, false); err != nil {
 			return err
 		}

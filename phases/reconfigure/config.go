@@ -100,10 +100,7 @@ func (s *Reconfigure) refuse(h *host.Host, plan *converge.Plan) error {
 	if running, err := manifest.Release(h); err == nil && running.String() != s.stored.Release.String() {
 		reasons = append(reasons, fmt.Sprintf("this node runs %s and the cluster's config says %s: run `slipway upgrade node` first", running, s.stored.Release))
 	}
-	for _, objection := range plan.Objections(converge.Address, converge.Data, converge.Start) {
-		reasons = append(reasons, objection.String())
-	}
-	if reasons == nil {
+	if reasons = append(reasons, plan.Reasons(converge.Address, converge.Data, converge.Start)...); len(reasons) == 0 {
 		return nil
 	}
 	return report.WithFix(errors.New("cannot reconfigure, and nothing was changed:\n  "+strings.Join(reasons, "\n  ")),

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -82,9 +83,7 @@ func (s *Reset) removePods(ctx context.Context, h *host.Host, kinds ...func(cri.
 func (s *Reset) removeFiles(ctx context.Context, h *host.Host) error {
 	certDirs := []string{s.Config.CertificatesDir}
 	if pod, err := manifest.Read(h, release.APIServer); err == nil {
-		if path, mounted := manifest.HostPath(pod, manifest.Args(pod).Get("kubelet-client-key")); mounted {
-			certDirs = append(certDirs, filepath.Dir(path))
-		}
+		certDirs = lo.Compact(append(certDirs, manifest.CertificatesDir(pod)))
 	}
 	var dirs, files []string
 	for _, dir := range certDirs {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
-	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
@@ -32,11 +30,6 @@ import (
 	"slipway/app/node"
 	"slipway/app/saved/backup"
 )
-
-func (s *Restore) address() netip.Addr {
-	address, _ := netip.ParseAddr(s.archive.Address)
-	return address
-}
 
 func (s *Restore) stageData(ctx context.Context, h *host.Host) error {
 	if s.store == nil {
@@ -56,11 +49,7 @@ func (s *Restore) stop(ctx context.Context, h *host.Host) error {
 	if err := s.StopControlPlane(ctx, h); err != nil {
 		return err
 	}
-	var paths []string
-	for _, component := range manifest.Components(s.Node) {
-		paths = append(paths, manifest.Path(component))
-	}
-	return s.moveAside(ctx, h, paths...)
+	return s.moveAside(ctx, h, manifest.Paths(manifest.Components(s.Node))...)
 }
 
 // placeFiles writes all but the manifests.
@@ -159,7 +148,7 @@ func (s *Restore) start(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	for _, file := range s.archive.Files {
-		isComponent := slices.ContainsFunc(manifest.All, func(c release.Component) bool { return manifest.Path(c) == file.Path })
+		isComponent := slices.Contains(manifest.Paths(manifest.All), file.Path)
 		if filepath.Dir(file.Path) == manifest.Dir && (!isComponent || !h.Exists(file.Path)) {
 			if err := s.place(ctx, h, file); err != nil {
 				return err
@@ -244,5 +233,5 @@ func (s *Restore) keepCopy(ctx context.Context, h *host.Host, path string) error
 	if err := h.MakeDir(ctx, dir, 0o700); err != nil {
 		return err
 	}
-	return h.WriteFile(ctx, host.File{Path: dir + path, Data: data, Mode: host.Private, Opaque: true})
+	return h.WriteFile(ctx, host.Secret(dir+path, data))
 }

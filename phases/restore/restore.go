@@ -6,13 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 	"time"
 
 	"filippo.io/age"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/record"
@@ -217,10 +220,9 @@ func (s *Restore) checkOldClusterGone(ctx context.Context, h *host.Host) error {
 	}
 	running := etcd.Listens(ctx, own, nil)
 	if s.store != nil {
-		var members etcd.Members
-		for _, member := range s.archive.Etcd.Members {
-			members = append(members, etcd.Member{Name: member.Name, PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs})
-		}
+		var members etcd.Members = lo.Map(s.archive.Etcd.Members, func(member output.BackupMember, _ int) etcd.Member {
+			return etcd.Member{Name: member.Name, PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs}
+		})
 		if running {
 			members = slices.Concat(members, s.presentMembers(ctx, h), s.presentMembers(ctx, s.view))
 		}
@@ -233,10 +235,11 @@ func (s *Restore) checkOldClusterGone(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
+	address, _ := netip.ParseAddr(s.archive.Address)
 	switch {
-	case running && !preflight.HasAddress(s.address()):
+	case running && !preflight.HasAddress(address):
 		return report.WithFix(fmt.Errorf("%s of the old cluster still answers at %s", s.archive.Node, own), "restore on a machine that has that address, once the old one is gone")
-	case !preflight.HasAddress(s.address()):
+	case !preflight.HasAddress(address):
 		return report.WithFix(fmt.Errorf("this machine lacks the address %s, which the backup's certificates and its cluster's nodes rely on", s.archive.Address),
 			"give it that address, or restore the backup of another control-plane node")
 	case running && !s.continuing && !s.RollBack:

@@ -106,11 +106,7 @@ func (s *Upgrade) pointKubeletAtLocalAPI(ctx context.Context, h *host.Host) erro
 		return err
 	}
 	file.Cluster.Server = s.Node.LocalEndpoint().URL()
-	data, err := file.Bytes()
-	if err != nil {
-		return err
-	}
-	return s.write(ctx, h, []host.File{{Path: kubeconfig.KubeletPath, Data: data, Mode: host.Private, Opaque: true}})
+	return s.write(ctx, h, []host.File{host.Secret(kubeconfig.KubeletPath, file.Bytes())})
 }
 
 func (s *Upgrade) write(ctx context.Context, h *host.Host, files []host.File) error {

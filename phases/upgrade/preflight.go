@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -72,7 +73,7 @@ func (s *Upgrade) wouldUndoLastUpgrade(h *host.Host) bool {
 }
 
 func (s *Upgrade) preflight(ctx context.Context, h *host.Host) error {
-	what := map[bool]string{false: "this node", true: "this node and the cluster"}[s.Node.ControlPlane]
+	what := lo.Ternary(s.Node.ControlPlane, "this node and the cluster", "this node")
 	h.Log.Infof("Checking %s for Kubernetes %s", what, s.Node.Release)
 	if err := s.check(ctx, h); err != nil {
 		return err
@@ -184,18 +185,13 @@ func (s *Upgrade) checkNodesReady(ctx context.Context, h *host.Host) preflight.R
 		}
 		return err
 	})
-	if err != nil {
-		return preflight.Failf("%v; `slipway doctor` on that node says more", err)
-	}
-	return preflight.Result{}
+	return preflight.FailIf(err != nil, "%v; `slipway doctor` on that node says more", err)
 }
 
 // checkComponents makes sure that there is a healthy state to go back to.
 func checkComponents(ctx context.Context, h *host.Host) preflight.Result {
-	if err := health.Await(ctx, h.Quietly(), manifest.Present(h), readyTimeout); err != nil {
-		return preflight.Failf("%v; `slipway doctor` says more", err)
-	}
-	return preflight.Result{}
+	err := health.Await(ctx, h.Quietly(), manifest.Present(h), readyTimeout)
+	return preflight.FailIf(err != nil, "%v; `slipway doctor` says more", err)
 }
 
 func (s *Upgrade) checkingDNS(check func(addon.LiveDNS, *api.Node) preflight.Result) func(context.Context, *host.Host) preflight.Result {
@@ -212,17 +208,13 @@ func (s *Upgrade) checkingDNS(check func(addon.LiveDNS, *api.Node) preflight.Res
 }
 
 func unknownPlugins(live addon.LiveDNS, node *api.Node) preflight.Result {
-	if plugins := live.UnknownPlugins(node); plugins != nil {
-		return preflight.Warnf("these parts of the Corefile cannot be migrated, and stay as they are: %s", strings.Join(plugins, ", "))
-	}
-	return preflight.Result{}
+	plugins := live.UnknownPlugins(node)
+	return preflight.WarnIf(plugins != nil, "these parts of the Corefile cannot be migrated, and stay as they are: %s", strings.Join(plugins, ", "))
 }
 
 func corefileMigrates(live addon.LiveDNS, node *api.Node) preflight.Result {
-	if _, err := live.Corefile(node); err != nil {
-		return preflight.Failf("%v; if this check is ignored, the Corefile stays as it is", err)
-	}
-	return preflight.Result{}
+	_, err := live.Corefile(node)
+	return preflight.FailIf(err != nil, "%v; if this check is ignored, the Corefile stays as it is", err)
 }
 
 // checkEtcd cannot be ignored: it is about the quorum, and about an etcd that could not start.

@@ -125,9 +125,7 @@ func (s *Rollback) check(ctx context.Context, h *host.Host, client *cluster.Clie
 	if err != nil {
 		return err
 	}
-	for _, objection := range objections {
-		reasons = append(reasons, objection.String())
-	}
+	reasons = append(reasons, objections...)
 	switch {
 	case !s.Node.ControlPlane:
 	case client == nil:

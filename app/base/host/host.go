@@ -5,11 +5,12 @@ package host
 import (
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/samber/lo"
 
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
@@ -84,9 +85,7 @@ func (h *Host) Quietly() *Host { return h.WithLog(h.Log.Quiet()) }
 func (h *Host) AsDryRun() *Host {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	overlay := map[string]*File{}
-	maps.Copy(overlay, h.overlay)
-	return &Host{Log: h.Log, state: &state{root: h.root, dryRun: true, overlay: overlay}}
+	return &Host{Log: h.Log, state: &state{root: h.root, dryRun: true, overlay: lo.Assign(h.overlay)}}
 }
 
 // Trial is a dry run that prints nothing, for finding out what some changes would lead to.

@@ -19,14 +19,20 @@ func (h *Host) HasProgram(name string) bool {
 	return err == nil
 }
 
-// Output runs a program and returns its standard output; an error quotes its standard error.
-// It runs in a dry run too, so a program that changes something belongs inside Apply.
+// Output runs a program that changes nothing, also in a dry run. It returns its standard output; an error quotes its standard error.
 func (h *Host) Output(ctx context.Context, program string, args ...string) (string, error) {
-	return h.Pipe(ctx, "", program, args...)
+	return pipe(ctx, "", program, args...)
 }
 
-// Pipe is Output with input for the program.
-func (h *Host) Pipe(ctx context.Context, input, program string, args ...string) (string, error) {
+// Run makes a change by running a program with that input.
+func (h *Host) Run(ctx context.Context, change Change, input, program string, args ...string) error {
+	return h.Apply(ctx, change, func() error {
+		_, err := pipe(ctx, input, program, args...)
+		return err
+	})
+}
+
+func pipe(ctx context.Context, input, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, programTimeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer

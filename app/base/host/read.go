@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // Reader gives the content of files: a Host, or what has been observed of one.
@@ -49,6 +51,12 @@ func (h *Host) ModTime(path string) time.Time {
 		return time.Time{}
 	}
 	return info.ModTime()
+}
+
+// Visible returns the sorted paths in a directory, apart from those whose names begin with a dot.
+func (h *Host) Visible(dir string) ([]string, error) {
+	names, err := h.List(dir)
+	return lo.FilterMap(names, func(name string, _ int) (string, bool) { return filepath.Join(dir, name), name[0] != '.' }), err
 }
 
 // List returns the sorted names in a directory. An absent directory is empty.

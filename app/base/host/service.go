@@ -38,23 +38,17 @@ func (h *Host) Service(ctx context.Context, name string) (Service, error) {
 
 // ControlService starts, stops or restarts a service.
 func (h *Host) ControlService(ctx context.Context, verb Verb, name string) error {
-	return h.Apply(ctx, Change{Verb: verb, Target: "the " + name}, func() error {
-		switch {
-		case h.HasProgram("systemctl"):
-			// A reload is slow, and only needed after a unit file has changed.
-			if stale, _ := h.Output(ctx, "systemctl", "show", "--property=NeedDaemonReload", name); strings.Contains(stale, "=yes") {
-				if _, err := h.Output(ctx, "systemctl", "daemon-reload"); err != nil {
-					return err
-				}
-			}
-			_, err := h.Output(ctx, "systemctl", string(verb), name)
-			return err
-		case h.HasProgram("rc-service"):
-			_, err := h.Output(ctx, "rc-service", name, string(verb))
+	change := Change{Verb: verb, Target: "the " + name}
+	if !h.HasProgram("systemctl") && h.HasProgram("rc-service") {
+		return h.Run(ctx, change, "", "rc-service", name, string(verb))
+	}
+	// A reload is slow, and only needed after a unit file has changed.
+	if stale, _ := h.Output(ctx, "systemctl", "show", "--property=NeedDaemonReload", name); strings.Contains(stale, "=yes") && !h.dryRun {
+		if _, err := pipe(ctx, "", "systemctl", "daemon-reload"); err != nil {
 			return err
 		}
-		return ErrNoInitSystem
-	})
+	}
+	return h.Run(ctx, change, "", "systemctl", string(verb), name)
 }
 
 func (h *Host) systemdService(ctx context.Context, name string) (Service, error) {

@@ -12,16 +12,15 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"slipway/app/base/report"
 )
 
 // Mounts lists the mount points strictly below dir, deepest first, as real paths.
 func (h *Host) Mounts(dir string) ([]string, error) {
 	resolved, err := filepath.EvalSymlinks(h.Path(dir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
 	if err != nil {
-		return nil, err
+		return nil, report.Except(err, fs.ErrNotExist)
 	}
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(resolved))
 	if err != nil {

@@ -29,6 +29,11 @@ type File struct {
 	Opaque bool
 }
 
+// Secret is a file that only its owner may read, and that no diff shows.
+func Secret(path string, data []byte) File {
+	return File{Path: path, Data: data, Mode: Private, Opaque: true}
+}
+
 // WriteFile makes the file hold that content, atomically. If it does already, nothing happens.
 func (h *Host) WriteFile(ctx context.Context, file File) error {
 	return h.writeFile(ctx, file, func() error { return replace(h.Path(file.Path), file.Mode, file.fill) })

@@ -4,7 +4,6 @@ package record
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -19,11 +18,8 @@ const StampLayout = "2006-01-02-15-04-05"
 // Read fills into from the file at path, if that exists. It must have the formatVersion given.
 func Read[T any](h *host.Host, path string, version int, into *T) (found bool, err error) {
 	data, err := h.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
 	if err != nil {
-		return false, err
+		return false, report.Except(err, fs.ErrNotExist)
 	}
 	var header struct {
 		FormatVersion int `json:"formatVersion"`
@@ -43,5 +39,5 @@ func Write[T any](ctx context.Context, h *host.Host, path string, value T) error
 	if err := h.Quietly().MakeDir(ctx, filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return h.Quietly().WriteFile(ctx, host.File{Path: path, Data: append(data, '\n'), Mode: host.Private, Opaque: true})
+	return h.Quietly().WriteFile(ctx, host.Secret(path, append(data, '\n')))
 }

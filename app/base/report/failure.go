@@ -28,6 +28,22 @@ func Culprit(err error) string {
 	return ""
 }
 
+// Wrap puts what an error is about in front of it. Wrap(nil) is nil.
+func Wrap(err error, format string, args ...any) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), err)
+}
+
+// Except returns err, or nil if that is the harmless one.
+func Except(err, harmless error) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
+}
+
 // WithFix adds the next step to an error.
 func WithFix(err error, format string, args ...any) error {
 	return &Failure{Err: err, Fix: fmt.Sprintf(format, args...)}

@@ -62,10 +62,7 @@ func (l *Log) Warnf(format string, args ...any) {
 
 // Debugf prints one line if -v was given.
 func (l *Log) Debugf(format string, args ...any) {
-	l.printer.mutex.Lock()
-	wanted := l.printer.verbosity > 0
-	l.printer.mutex.Unlock()
-	if wanted {
+	if l.printer.Verbose {
 		l.write(line{text: l.prefix() + Redact(fmt.Sprintf(format, args...)) + "\n", toStderr: true})
 	}
 }

@@ -22,15 +22,18 @@ const (
 
 // Printer owns the two streams. It is safe for concurrent use.
 type Printer struct {
+	// Verbose shows the lines of Debugf. It is set before the first line.
+	Verbose bool
+
 	stdout, stderr io.Writer
 	// terminal is the descriptor of stderr, or -1 if no live line may be drawn.
 	terminal int
 	color    bool
 
-	mutex     sync.Mutex
-	verbosity int
-	waits     []*pending
-	drawn     bool
+	mutex sync.Mutex
+
+	waits []*pending
+	drawn bool
 }
 
 type pending struct {
@@ -50,13 +53,6 @@ func NewPrinter(stdout, stderr io.Writer) *Printer {
 
 // Discard returns a log that prints nothing.
 func Discard() *Log { return NewPrinter(io.Discard, io.Discard).Log("") }
-
-// SetVerbosity shows Debugf lines when level is above zero.
-func (p *Printer) SetVerbosity(level int) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.verbosity = level
-}
 
 // KeepStdoutClean sends progress to stderr, for commands whose stdout is read by programs.
 func (p *Printer) KeepStdoutClean() {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"slipway/api/release"
+	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
 )
 
@@ -40,7 +41,7 @@ var hints = []struct {
 	{regexp.MustCompile(`(?i)cgroupsPath|cgroup driver`), "use one cgroup driver in both places: cgroupDriver in the KubeletConfiguration, and the runtime's config (SystemdCgroup for containerd)"},
 	{regexp.MustCompile(`host using cgroup v1`),
 		"move to cgroup v2 (boot with systemd.unified_cgroup_hierarchy=1), or set failCgroupV1: false in the KubeletConfiguration"},
-	{regexp.MustCompile(`(?i)swap on`), "run swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration"},
+	{regexp.MustCompile(`(?i)swap on`), kubelet.SwapAdvice},
 	{regexp.MustCompile(`sandbox image|CreatePodSandboxError.*pull image`), "name an image that this machine can get as the sandbox image in the runtime's config, or import that one"},
 	{regexp.MustCompile(`ErrImage|InvalidImageName|pull(ing)? image`), "correct the image's name (imageRepository, imageTag, kubernetesVersion), give the runtime a way to the registry, or import the image"},
 	{regexp.MustCompile(`MountVolume`), "create that path on this machine, or correct the volume in {section}.extraVolumes"},

@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
+	apiwait "k8s.io/apimachinery/pkg/util/wait"
+
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
@@ -76,23 +79,15 @@ func (w *watcher) during(ctx context.Context, interval time.Duration, await func
 }
 
 // watch returns the first certain failure, or nil once ctx ends.
-func (w *watcher) watch(ctx context.Context, interval time.Duration) *report.Failure {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
+func (w *watcher) watch(ctx context.Context, interval time.Duration) (certain *report.Failure) {
+	_ = apiwait.PollUntilContextCancel(ctx, interval, false, func(ctx context.Context) (bool, error) {
+		// A look that was cut short proves nothing.
+		if problem, found := lo.Find(w.look(ctx), func(p Problem) bool { return p.certain }); found && ctx.Err() == nil {
+			certain, problem.Failure.Component = problem.Failure, string(problem.Component)
 		}
-		for _, problem := range w.look(ctx) {
-			// A look that was cut short proves nothing.
-			if problem.certain && ctx.Err() == nil {
-				problem.Failure.Component = string(problem.Component)
-				return problem.Failure
-			}
-		}
-	}
+		return certain != nil, nil
+	})
+	return certain
 }
 
 // explain adds the likeliest cause to the error of a wait.

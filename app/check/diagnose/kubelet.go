@@ -64,7 +64,7 @@ func exitsIn(journal []entry) []exit {
 }
 
 func (w *watcher) lookAtKubelet(ctx context.Context) *Problem {
-	service, err := w.service(ctx, string(release.Kubelet))
+	service, err := w.Service(ctx, string(release.Kubelet))
 	if err != nil || !service.Exists {
 		return nil //nolint:nilerr // It may be run in some other way.
 	}
@@ -124,12 +124,12 @@ func (w *watcher) kubeletExits(service host.Service, exits []exit) *Problem {
 
 // outdated reports whether the process read files that have been written since, so that the next one may fare better.
 func (w *watcher) outdated(e exit) bool {
-	if slices.ContainsFunc(kubeletFiles, func(path string) bool { return w.modTime(path).After(e.ended) }) {
+	if slices.ContainsFunc(kubeletFiles, func(path string) bool { return w.ModTime(path).After(e.ended) }) {
 		return true
 	}
 	// A file that it complains of may have come between its look and its exit.
 	return slices.ContainsFunc(absolutePath.FindAllString(strings.Join(e.words, " "), -1), func(path string) bool {
-		changed := w.modTime(path)
+		changed := w.ModTime(path)
 		return changed.After(e.began) && !strings.HasPrefix(path, "/proc/") && !strings.HasPrefix(path, "/sys/")
 	})
 }

@@ -24,12 +24,12 @@ const (
 type source interface {
 	now() time.Time
 	ping(ctx context.Context) error
-	service(ctx context.Context, name string) (host.Service, error)
+	Service(ctx context.Context, name string) (host.Service, error)
 	journal(ctx context.Context, unit string, since time.Time) []entry
-	containers(ctx context.Context, component release.Component) ([]cri.Container, error)
+	Containers(ctx context.Context, component release.Component) ([]cri.Container, error)
 	healthy(ctx context.Context, component release.Component) bool
 	log(container cri.Container) []string
-	modTime(path string) time.Time
+	ModTime(path string) time.Time
 }
 
 // entry is one line of a unit's journal.
@@ -42,37 +42,27 @@ type entry struct {
 
 // node is the real source.
 type node struct {
-	host    *host.Host
-	runtime *cri.Runtime
+	*host.Host
+	*cri.Runtime
 }
 
 func (node) now() time.Time { return time.Now() }
 
-func (n node) modTime(path string) time.Time { return n.host.ModTime(path) }
-
 func (n node) ping(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, pingTime)
 	defer cancel()
-	return n.runtime.Ping(ctx)
-}
-
-func (n node) service(ctx context.Context, name string) (host.Service, error) {
-	return n.host.Service(ctx, name)
-}
-
-func (n node) containers(ctx context.Context, component release.Component) ([]cri.Container, error) {
-	return n.runtime.Containers(ctx, component)
+	return n.Ping(ctx)
 }
 
 // healthy is true of a component that has no probe.
 func (n node) healthy(ctx context.Context, component release.Component) bool {
-	probe, err := health.For(n.host, component)
+	probe, err := health.For(n.Host, component)
 	return err != nil || probe.URL == "" || probe.Check(ctx) == nil
 }
 
 // journal is empty on a machine that keeps none.
 func (n node) journal(ctx context.Context, unit string, since time.Time) []entry {
-	output, _ := n.host.Output(ctx, "journalctl", "--unit="+unit, fmt.Sprintf("--since=@%d", max(since.Unix(), 0)),
+	output, _ := n.Output(ctx, "journalctl", "--unit="+unit, fmt.Sprintf("--since=@%d", max(since.Unix(), 0)),
 		fmt.Sprintf("--lines=%d", journalLines), "--output=json", "--output-fields=MESSAGE,SYSLOG_IDENTIFIER", "--all", "--no-pager", "--quiet")
 	return parseJournal(output, since)
 }
@@ -98,7 +88,7 @@ func parseJournal(output string, since time.Time) []entry {
 }
 
 func (n node) log(container cri.Container) []string {
-	data, _ := n.host.ReadFile(container.LogPath)
+	data, _ := n.ReadFile(container.LogPath)
 	return parseContainerLog(string(data))
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/api/release"
 	"slipway/app/client/cri"
 	"slipway/app/machine/manifest"
@@ -40,13 +42,13 @@ func (c crash) refused() bool {
 }
 
 func (w *watcher) lookAtPod(ctx context.Context, component release.Component) *Problem {
-	runs, err := w.containers(ctx, component)
+	runs, err := w.Containers(ctx, component)
 	if err != nil {
 		return nil //nolint:nilerr // A runtime that does not answer is a problem of its own.
 	}
 	// What came before the manifest says nothing about it.
-	written := w.modTime(manifest.Path(component))
-	from := later(w.Since, written)
+	written := w.ModTime(manifest.Path(component))
+	from := lo.Latest(w.Since, written)
 	crashes := w.rememberCrashes(component, runs, from)
 	switch {
 	case len(runs) > 0 && runs[0].Running && (runs[0].Created.After(written) || w.thorough):
@@ -61,7 +63,7 @@ func (w *watcher) lookAtPod(ctx context.Context, component release.Component) *P
 		return nil
 	}
 	if len(runs) > 0 {
-		from = later(from, runs[0].Created)
+		from = lo.Latest(from, runs[0].Created)
 	}
 	if problem := w.kubeletCannotStart(component, from); problem != nil || !w.thorough {
 		return problem
@@ -120,8 +122,8 @@ func keepsRefusing(crashes []crash, written time.Time) bool {
 // judgeByDependency decides about crashes that may be another component's doing.
 // They count only from the time when that one has been running for a while, and is healthy.
 func (w *watcher) judgeByDependency(ctx context.Context, problem *Problem, crashes []crash) *Problem {
-	if needed, has := dependsOn[problem.Component]; has && !w.modTime(manifest.Path(needed)).IsZero() {
-		runs, err := w.containers(ctx, needed)
+	if needed, has := dependsOn[problem.Component]; has && !w.ModTime(manifest.Path(needed)).IsZero() {
+		runs, err := w.Containers(ctx, needed)
 		if err != nil {
 			return problem
 		}
@@ -134,7 +136,7 @@ func (w *watcher) judgeByDependency(ctx context.Context, problem *Problem, crash
 			if !w.healthy(ctx, needed) {
 				w.lastUnhealthy[needed] = w.now()
 			}
-			usableSince := later(runs[0].Created, w.lastUnhealthy[needed])
+			usableSince := lo.Latest(runs[0].Created, w.lastUnhealthy[needed])
 			crashes = slices.DeleteFunc(slices.Clone(crashes), func(c crash) bool { return c.Finished.Sub(usableSince) < briefRun })
 		}
 	}
@@ -196,11 +198,4 @@ func (w *watcher) kubeletCannotStart(component release.Component, from time.Time
 		problem.certain = repeatedFor >= startTime && w.now().Sub(first.time) >= standsFor
 	}
 	return problem
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -57,7 +57,7 @@ func (s *script) ping(context.Context) error {
 	return nil
 }
 
-func (s *script) service(ctx context.Context, name string) (host.Service, error) {
+func (s *script) Service(ctx context.Context, name string) (host.Service, error) {
 	service := host.Service{Exists: true, Running: true, State: "running", Started: at(-1)}
 	if name != "kubelet" && s.ping(ctx) != nil {
 		service.Running, service.State = false, "dead"
@@ -96,7 +96,7 @@ func (s *script) journal(_ context.Context, unit string, since time.Time) []entr
 }
 
 // containers forgets all dead runs but the newest, as the kubelet does.
-func (s *script) containers(_ context.Context, component release.Component) ([]cri.Container, error) {
+func (s *script) Containers(_ context.Context, component release.Component) ([]cri.Container, error) {
 	var seen []cri.Container
 	var attempt uint32
 	for i, r := range s.runs {
@@ -122,7 +122,7 @@ func (s *script) healthy(_ context.Context, component release.Component) bool {
 
 func (s *script) log(container cri.Container) []string { return strings.Split(container.LogPath, "\n") }
 
-func (s *script) modTime(path string) time.Time {
+func (s *script) ModTime(path string) time.Time {
 	if when, is := s.written[path]; is && when <= s.clock {
 		return at(when)
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/api/release"
 	"slipway/app/base/report"
 	"slipway/app/client/cri"
@@ -42,28 +44,22 @@ type watcher struct {
 }
 
 func newWatcher(source source, scope Scope) *watcher {
-	scope.Components = slices.DeleteFunc(slices.Clone(manifest.All), func(c release.Component) bool { return !slices.Contains(scope.Components, c) })
+	scope.Components = lo.Filter(manifest.All, func(c release.Component, _ int) bool { return slices.Contains(scope.Components, c) })
 	return &watcher{source: source, Scope: scope, crashes: map[release.Component][]crash{}, lastUnhealthy: map[release.Component]time.Time{}}
 }
 
 // look returns what is wrong now, causes before their effects.
 func (w *watcher) look(ctx context.Context) []Problem {
 	w.kubeletJournal = sync.OnceValue(func() []entry { return w.journal(ctx, string(release.Kubelet), w.Since) })
-	var problems []Problem
-	note := func(problem *Problem) {
-		if problem != nil {
-			problems = append(problems, *problem)
-		}
-	}
-	if note(w.lookAtRuntime(ctx)); problems != nil {
+	if problem := w.lookAtRuntime(ctx); problem != nil {
 		// Without a runtime the kubelet exits, and nothing is known of the pods.
-		return problems
+		return []Problem{*problem}
 	}
-	note(w.lookAtKubelet(ctx))
+	problems := []*Problem{w.lookAtKubelet(ctx)}
 	for _, component := range w.Components {
-		note(w.lookAtPod(ctx, component))
+		problems = append(problems, w.lookAtPod(ctx, component))
 	}
-	return problems
+	return lo.FromSlicePtr(lo.Compact(problems))
 }
 
 func (w *watcher) lookAtRuntime(ctx context.Context) *Problem {
@@ -82,7 +78,7 @@ func (w *watcher) lookAtRuntime(ctx context.Context) *Problem {
 	problem.certain = down >= 2*stuckFor
 	if unit := cri.ServiceName(w.Socket); unit != "" && (down >= stoppedFor || w.thorough) {
 		// One whose service is up is starting or busy.
-		if service, err := w.service(ctx, unit); err == nil && service.Exists && !service.Running && !strings.HasPrefix(service.State, "start") {
+		if service, err := w.Service(ctx, unit); err == nil && service.Exists && !service.Running && !strings.HasPrefix(service.State, "start") {
 			problem.Err = fmt.Errorf("the container runtime is not running: the service %s is %s", unit, describeState(service))
 			problem.certain = true
 			if exits := exitsIn(w.journal(ctx, unit, w.Since)); len(exits) > 0 {
@@ -100,7 +96,7 @@ func (w *watcher) complaints(ctx context.Context, err error) (release.Component,
 		suspects = w.Components
 	}
 	for _, component := range suspects {
-		if runs, _ := w.containers(ctx, component); len(runs) > 0 {
+		if runs, _ := w.Containers(ctx, component); len(runs) > 0 {
 			if words := complaints(w.log(runs[0])); words != nil {
 				return component, words
 			}
@@ -114,11 +110,5 @@ func newProblem(component release.Component, message string) *Problem {
 }
 
 func texts(entries []entry) []string {
-	var lines []string
-	for _, entry := range entries {
-		if !entry.bySystemd {
-			lines = append(lines, entry.text)
-		}
-	}
-	return lines
+	return lo.FilterMap(entries, func(entry entry, _ int) (string, bool) { return entry.text, !entry.bySystemd })
 }

@@ -22,6 +22,7 @@ import (
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
 )
 
 const (
@@ -120,20 +121,16 @@ func newClient(certificates []tls.Certificate) *http.Client {
 
 // credentials lets the probe in where anonymous requests are refused.
 func credentials(h *host.Host, component release.Component, pod *corev1.Pod) []tls.Certificate {
-	var certPEM, keyPEM []byte
+	var pair tls.Certificate
 	switch args := manifest.Args(pod); {
 	case component == release.Etcd:
-		certPath, _ := manifest.HostPath(pod, args.Get("peer-cert-file"))
-		keyPath, _ := manifest.HostPath(pod, args.Get("peer-key-file"))
-		certPEM, _ = h.ReadFile(certPath)
-		keyPEM, _ = h.ReadFile(keyPath)
+		pair, _ = pki.ReadPair(h, manifest.FileOf(pod, "peer-cert-file"), manifest.FileOf(pod, "peer-key-file"))
 	case component == release.APIServer && (args.Get("anonymous-auth") == "false" || args.Has("authentication-config")):
-		if admin, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Admin)); err == nil {
-			certPEM, keyPEM = admin.User.ClientCertificateData, admin.User.ClientKeyData
+		if admin, err := kubeconfig.Load(h, kubeconfig.AdminPath); err == nil {
+			pair, _ = tls.X509KeyPair(admin.User.ClientCertificateData, admin.User.ClientKeyData)
 		}
 	}
-	pair, err := tls.X509KeyPair(certPEM, keyPEM)
-	if err != nil {
+	if pair.Leaf == nil {
 		return nil
 	}
 	return []tls.Certificate{pair}

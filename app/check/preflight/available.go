@@ -60,10 +60,7 @@ func portHolder(h *host.Host, port int32) string {
 // FileAvailable checks that a file does not exist yet.
 func FileAvailable(path string) Check {
 	return Check{pathCheckName("FileAvailable", path), func(_ context.Context, h *host.Host) Result {
-		if h.Exists(path) {
-			return Failf("%s already exists; run reset if it is left from an earlier cluster", path)
-		}
-		return Result{}
+		return FailIf(h.Exists(path), "%s already exists; run reset if it is left from an earlier cluster", path)
 	}}
 }
 

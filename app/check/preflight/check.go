@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+
+	"github.com/samber/lo"
+	"github.com/samber/lo/parallel"
 
 	"slipway/app/base/host"
 	"slipway/app/base/report"
@@ -34,6 +36,16 @@ func Warnf(format string, args ...any) Result {
 	return Result{Warnings: []string{fmt.Sprintf(format, args...)}}
 }
 
+// FailIf is Failf if the condition holds, and otherwise a result that found nothing.
+func FailIf(condition bool, format string, args ...any) Result {
+	return lo.Ternary(condition, Failf(format, args...), Result{})
+}
+
+// WarnIf is FailIf for a warning.
+func WarnIf(condition bool, format string, args ...any) Result {
+	return FailIf(condition, format, args...).asWarnings()
+}
+
 func (r *Result) add(other Result) {
 	r.Warnings = append(r.Warnings, other.Warnings...)
 	r.Errors = append(r.Errors, other.Errors...)
@@ -44,12 +56,7 @@ func (r Result) asWarnings() Result { return Result{Warnings: slices.Concat(r.Wa
 // Run runs the checks at once and reports them in order. The errors of a check that is named in
 // ignore, in any letter case, or covered by "all", become warnings.
 func Run(ctx context.Context, h *host.Host, checks []Check, ignore []string) error {
-	results := make([]Result, len(checks))
-	var running sync.WaitGroup
-	for i, check := range checks {
-		running.Go(func() { results[i] = check.Run(ctx, h) })
-	}
-	running.Wait()
+	results := parallel.Map(checks, func(check Check, _ int) Result { return check.Run(ctx, h) })
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

@@ -8,14 +8,15 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/samber/lo/parallel"
 
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/web"
-	"slipway/app/client/etcd"
+	"slipway/app/machine/pki"
 )
 
 const (
@@ -32,13 +33,11 @@ func WithoutExternalEtcd(checks []Check) []Check {
 func externalEtcdChecks(external *api.ExternalEtcd) []Check {
 	return []Check{
 		{externalEtcdPrefix + "ClientCertificates", func(_ context.Context, h *host.Host) Result {
-			if _, err := etcd.ExternalTLS(h, external); err != nil {
-				return Failf("%v; put there the files that etcd.external names", err)
-			}
-			return Result{}
+			_, err := pki.ClientTLS(h, external.CAFile, external.CertFile, external.KeyFile)
+			return FailIf(err != nil, "%v; put there the files that etcd.external names", err)
 		}},
 		{externalEtcdPrefix + "Version", func(ctx context.Context, h *host.Host) Result {
-			config, err := etcd.ExternalTLS(h, external)
+			config, err := pki.ClientTLS(h, external.CAFile, external.CertFile, external.KeyFile)
 			if err != nil {
 				return Warnf("not checked, for lack of the client certificates")
 			}
@@ -54,11 +53,7 @@ func externalEtcdChecks(external *api.ExternalEtcd) []Check {
 func checkEtcdVersions(ctx context.Context, config *tls.Config, endpoints []string) Result {
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
 	versions, errs := make([]release.EtcdVersion, len(endpoints)), make([]error, len(endpoints))
-	var asking sync.WaitGroup
-	for i, endpoint := range endpoints {
-		asking.Go(func() { versions[i], errs[i] = etcdVersion(ctx, client, endpoint) })
-	}
-	asking.Wait()
+	parallel.ForEach(endpoints, func(endpoint string, i int) { versions[i], errs[i] = etcdVersion(ctx, client, endpoint) })
 
 	var result, silent Result
 	for i, endpoint := range endpoints {

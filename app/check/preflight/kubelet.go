@@ -3,29 +3,16 @@ package preflight
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/machine/kubelet"
 )
 
-type kubeletVersion = *version.Version
-
-func (m *machine) installedKubelet(ctx context.Context, h *host.Host) (kubeletVersion, error) {
-	return m.kubelet.Get(func() (kubeletVersion, error) {
-		output, err := h.Output(ctx, "kubelet", "--version")
-		if err != nil {
-			return nil, err
-		}
-		installed, err := version.ParseSemantic(strings.TrimPrefix(strings.TrimSpace(output), "Kubernetes "))
-		if err != nil {
-			return nil, fmt.Errorf("kubelet --version printed %q", output)
-		}
-		return installed, nil
-	})
+func (m *machine) installedKubelet(ctx context.Context, h *host.Host) (*version.Version, error) {
+	return m.kubelet.Get(func() (*version.Version, error) { return kubelet.VersionOf(ctx, h, "kubelet") })
 }
 
 func (m *machine) checkKubeletVersion(ctx context.Context, h *host.Host) Result {

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/version"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -19,17 +21,7 @@ type machine struct {
 	*api.Node
 	settings kubelet.Settings
 	runtime  lazy.Value[cri.Info]
-	kubelet  lazy.Value[kubeletVersion]
-}
-
-// Root checks that the command runs as root.
-func Root() Check {
-	return Check{"IsPrivilegedUser", func(context.Context, *host.Host) Result {
-		if os.Geteuid() != 0 {
-			return Failf("user is not running as root; run the command with sudo")
-		}
-		return Result{}
-	}}
+	kubelet  lazy.Value[*version.Version]
 }
 
 // Machine returns the checks of a machine that is about to become this node, with a kubelet that has these settings.
@@ -84,25 +76,19 @@ func Upgrade(node *api.Node, settings kubelet.Settings) []Check {
 }
 
 func (m *machine) checkRelease(context.Context, *host.Host) Result {
-	if m.Release.Untested() {
-		return Warnf("Kubernetes %s is newer than this slipway, which knows %s; it is set up like the newest of those", m.Release, release.Range())
-	}
-	return Result{}
+	return WarnIf(m.Release.Untested(),
+		"Kubernetes %s is newer than this slipway, which knows %s; it is set up like the newest of those", m.Release, release.Range())
 }
 
 func programExists(name string) Check {
 	return Check{"FileExisting-" + name, func(_ context.Context, h *host.Host) Result {
-		if !h.HasProgram(name) {
-			return Failf("%s not found in system path; the kubelet needs it, so install the package that has it", name)
-		}
-		return Result{}
+		return FailIf(!h.HasProgram(name), "%s not found in system path; the kubelet needs it, so install the package that has it", name)
 	}}
 }
 
-// RequireRoot runs that check alone, except in a dry run.
+// RequireRoot checks that the command runs as root, except in a dry run.
 func RequireRoot(ctx context.Context, h *host.Host, ignore []string) error {
-	if h.DryRun() {
-		return nil
-	}
-	return Run(ctx, h, []Check{Root()}, ignore)
+	return Run(ctx, h, []Check{{"IsPrivilegedUser", func(context.Context, *host.Host) Result {
+		return FailIf(os.Geteuid() != 0 && !h.DryRun(), "user is not running as root; run the command with sudo")
+	}}}, ignore)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/net/http/httpproxy"
 
 	"slipway/api"
@@ -23,10 +24,8 @@ func (m *machine) checkHostname(ctx context.Context, _ *host.Host) Result {
 	ctx, cancel := context.WithTimeout(ctx, lookupTime)
 	defer cancel()
 	name := m.Registration.Name
-	if _, err := net.DefaultResolver.LookupHost(ctx, name); err != nil && ctx.Err() == nil {
-		return Warnf("hostname %q could not be reached: %v; add it to /etc/hosts or to DNS", name, err)
-	}
-	return Result{}
+	_, err := net.DefaultResolver.LookupHost(ctx, name)
+	return WarnIf(err != nil && ctx.Err() == nil, "hostname %q could not be reached: %v; add it to /etc/hosts or to DNS", name, err)
 }
 
 func (m *machine) checkFirewalld(ctx context.Context, h *host.Host) Result {
@@ -50,26 +49,23 @@ func HasAddress(address netip.Addr) bool {
 }
 
 func (m *machine) checkAdvertiseAddress(context.Context, *host.Host) Result {
-	if address, err := netip.ParseAddr(m.Local.AdvertiseAddress); err == nil && !HasAddress(address) {
-		return Warnf("no interface of this machine has the advertise address %s, so a local etcd cannot listen on it; "+
+	address, err := netip.ParseAddr(m.Local.AdvertiseAddress)
+	return WarnIf(err == nil && !HasAddress(address),
+		"no interface of this machine has the advertise address %s, so a local etcd cannot listen on it; "+
 			"set --apiserver-advertise-address to an address that `ip address` shows", address)
-	}
-	return Result{}
 }
 
 // forwardingChecks covers each address family that the cluster uses.
 func (m *machine) forwardingChecks() []Check {
 	subnets, _ := api.ParseSubnets(m.Cluster.Networking.ServiceSubnet)
-	var checks []Check
-	for i, subnet := range subnets {
+	return lo.Map(subnets, func(subnet netip.Prefix, i int) Check {
 		setting := "net.ipv4.ip_forward"
 		if subnet.Addr().Is6() {
 			setting = "net.ipv6.conf.default.forwarding"
 		}
 		// A worker can join with the first family alone.
-		checks = append(checks, forwarding(setting, m.ControlPlane || i == 0))
-	}
-	return checks
+		return forwarding(setting, m.ControlPlane || i == 0)
+	})
 }
 
 func forwarding(setting string, required bool) Check {

@@ -22,10 +22,7 @@ const (
 )
 
 func enoughCPUs(count int) Result {
-	if count < minCPUs {
-		return Failf("the number of available CPUs %d is less than the required %d; give the machine more", count, minCPUs)
-	}
-	return Result{}
+	return FailIf(count < minCPUs, "the number of available CPUs %d is less than the required %d; give the machine more", count, minCPUs)
 }
 
 func checkMemory(_ context.Context, h *host.Host) Result {
@@ -79,13 +76,10 @@ func ActiveSwap(h *host.Host) []string {
 	return devices
 }
 
-// SwapAdvice says what to do about swap that the kubelet refuses.
-const SwapAdvice = "run swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration"
-
 func (m *machine) checkSwap(_ context.Context, h *host.Host) Result {
 	devices := ActiveSwap(h)
 	if devices == nil || !m.settings.RefusesSwap() {
 		return Result{}
 	}
-	return m.aboutKubeletSetting(Failf("swap is on (%s), and the kubelet will not start with it; %s", strings.Join(devices, ", "), SwapAdvice))
+	return m.aboutKubeletSetting(Failf("swap is on (%s), and the kubelet will not start with it; %s", strings.Join(devices, ", "), kubelet.SwapAdvice))
 }

@@ -49,10 +49,9 @@ func (m *machine) checkRuntime(ctx context.Context, h *host.Host) Result {
 }
 
 func (m *machine) checkRuntimeVersion(ctx context.Context, h *host.Host) Result {
-	if info, err := m.runtimeInfo(ctx, h); err == nil && m.Release.WantsRuntimeConfig && !info.TellsKubelet {
-		return Warnf("%s %s cannot tell the kubelet its cgroup driver, which a coming Kubernetes release will require; upgrade it (containerd can from 2.0)", info.Name, info.Version)
-	}
-	return Result{}
+	info, err := m.runtimeInfo(ctx, h)
+	return WarnIf(err == nil && m.Release.WantsRuntimeConfig && !info.TellsKubelet,
+		"%s %s cannot tell the kubelet its cgroup driver, which a coming Kubernetes release will require; upgrade it (containerd can from 2.0)", info.Name, info.Version)
 }
 
 func (m *machine) checkCgroupDriver(ctx context.Context, h *host.Host) Result {

@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -97,11 +98,7 @@ func (m *machine) checkModules(_ context.Context, h *host.Host) Result {
 	case "nftables":
 		mode, needed = "nftables", append(needed, "nf_tables")
 	case "ipvs":
-		scheduler := proxy.IPVS.Scheduler
-		if scheduler == "" {
-			scheduler = "rr"
-		}
-		mode, needed = "ipvs", append(needed, "ip_set", "ip_vs", "ip_vs_"+scheduler)
+		mode, needed = "ipvs", append(needed, "ip_set", "ip_vs", "ip_vs_"+cmp.Or(proxy.IPVS.Scheduler, "rr"))
 	}
 	if missing := missingModules(h, needed); missing != nil {
 		return Warnf("kube-proxy's %s mode needs kernel modules that this machine lacks: %s; install them, or choose another mode in the KubeProxyConfiguration",

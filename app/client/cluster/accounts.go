@@ -2,12 +2,13 @@ package cluster
 
 import (
 	"context"
-	"slices"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
 	"slipway/app/base/host"
 )
@@ -27,14 +28,14 @@ var controllerAccounts = []string{
 
 // CreateControllerAccounts makes the missing ServiceAccounts of the built-in controllers. It does not retry.
 func (c *Client) CreateControllerAccounts(ctx context.Context, h *host.Host) error {
-	missing := slices.Clone(controllerAccounts)
+	missing := controllerAccounts
 	if c != nil {
 		live, err := c.Core.ServiceAccounts(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
 		for _, account := range live.Items {
-			missing = slices.DeleteFunc(missing, func(name string) bool { return name == account.Name })
+			missing = lo.Without(missing, account.Name)
 		}
 	}
 	if len(missing) == 0 {
@@ -45,10 +46,7 @@ func (c *Client) CreateControllerAccounts(ctx context.Context, h *host.Host) err
 		for _, name := range missing {
 			creating.Go(func() error {
 				_, err := c.Core.ServiceAccounts(metav1.NamespaceSystem).Create(ctx, &corev1.ServiceAccount{ObjectMeta: System(name)}, metav1.CreateOptions{})
-				if apierrors.IsAlreadyExists(err) {
-					return nil
-				}
-				return err
+				return utilerrors.FilterOut(err, apierrors.IsAlreadyExists)
 			})
 		}
 		return creating.Wait()

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/base/wait"
 	"slipway/app/machine/kubeconfig"
 )
@@ -62,10 +63,7 @@ func Connect(h *host.Host, file *kubeconfig.File, timeout time.Duration) (*Clien
 	config.QPS, config.Timeout, config.UserAgent, config.WarningHandler = -1, writeTimeout, "slipway", rest.NoWarnings{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &transport{next: next} })
 	client, err := newClient(config, timeout, &sync.Map{})
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig %s: %w", file.Path, err)
-	}
-	return client, nil
+	return client, report.Wrap(err, "kubeconfig %s", file.Path)
 }
 
 // At returns a client with the same identity for one API server of the cluster.

@@ -1,9 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
-	"crypto/x509"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,6 +19,7 @@ import (
 	"slipway/api/load"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
+	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/pki"
 )
 
@@ -50,11 +51,7 @@ func (c *Client) StoreConfig(ctx context.Context, h *host.Host, cluster *api.Clu
 
 // StoreKubeletConfig saves the configuration that all kubelets share.
 func (c *Client) StoreKubeletConfig(ctx context.Context, h *host.Host, shared api.Document, generated bool) error {
-	text, err := shared.YAML()
-	if err != nil {
-		return err
-	}
-	configMap := &corev1.ConfigMap{ObjectMeta: System(KubeletName), Data: map[string]string{kubeletKey: string(text)}}
+	configMap := &corev1.ConfigMap{ObjectMeta: System(KubeletName), Data: map[string]string{kubeletKey: string(shared.YAML())}}
 	if generated {
 		MarkGenerated(configMap)
 	}
@@ -108,12 +105,17 @@ func (c *Client) StoredProxyConfig(ctx context.Context, h *host.Host) (api.Docum
 	return c.document(ctx, h, ProxyName, ProxyKey)
 }
 
-// PublishInfo makes cluster-info, from which anybody can learn the endpoint and the CA.
-func (c *Client) PublishInfo(ctx context.Context, h *host.Host, server string, authorities []*x509.Certificate) error {
-	text, err := clientcmd.Write(clientapi.Config{Clusters: map[string]*clientapi.Cluster{
-		"": {Server: server, CertificateAuthorityData: pki.EncodeCerts(authorities...)},
-	}})
+// PublishInfo makes cluster-info, from which anybody can learn the endpoint and the CA of the kubeconfig at path.
+func (c *Client) PublishInfo(ctx context.Context, h *host.Host, path string) error {
+	admin, err := kubeconfig.Load(h, path)
 	if err != nil {
+		return err
+	}
+	authorities, caErr := admin.Authorities(h)
+	text, err := clientcmd.Write(clientapi.Config{Clusters: map[string]*clientapi.Cluster{
+		"": {Server: admin.Cluster.Server, CertificateAuthorityData: pki.EncodeCerts(authorities...)},
+	}})
+	if err = cmp.Or(caErr, err); err != nil {
 		return err
 	}
 	info := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: bootstrapapi.ConfigMapClusterInfo, Namespace: metav1.NamespacePublic}}
@@ -135,10 +137,7 @@ func (c *Client) document(ctx context.Context, h *host.Host, name, key string) (
 	}
 	c.seen.Store(name, text)
 	doc, err := api.ParseDocument([]byte(text))
-	if err != nil {
-		return nil, fmt.Errorf("ConfigMap kube-system/%s, key %s: %w", name, key, err)
-	}
-	return doc, nil
+	return doc, report.Wrap(err, "ConfigMap kube-system/%s, key %s", name, key)
 }
 
 func (c *Client) configText(ctx context.Context, h *host.Host, name, key string) (string, bool, error) {

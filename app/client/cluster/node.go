@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,12 +37,7 @@ func (c *Client) Node(ctx context.Context, h *host.Host, name string) (*corev1.N
 
 // ReadyCondition returns a Node's Ready condition. It is zero until one has been reported.
 func ReadyCondition(node *corev1.Node) (ready corev1.NodeCondition, reported bool) {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition, true
-		}
-	}
-	return ready, false
+	return lo.Find(node.Status.Conditions, func(condition corev1.NodeCondition) bool { return condition.Type == corev1.NodeReady })
 }
 
 // EditNode waits for a Node to exist and applies edit to it. what names the edited part.

@@ -2,9 +2,10 @@ package cluster
 
 import (
 	"context"
-	"maps"
+	"fmt"
 	"path"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
@@ -29,11 +31,7 @@ type Object interface {
 
 // Get replaces object, of which only the name and namespace matter, with the live one, if there is one.
 func (c *Client) Get(ctx context.Context, h *host.Host, object Object) (found bool, err error) {
-	wanted, err := generic(object)
-	if err != nil {
-		return false, err
-	}
-	live, err := c.get(ctx, h, wanted)
+	live, err := c.get(ctx, h, generic(object))
 	if err != nil || live == nil {
 		return false, err
 	}
@@ -44,10 +42,7 @@ func (c *Client) Get(ctx context.Context, h *host.Host, object Object) (found bo
 // have added stay. A ServiceAccount is only ever created, since admins attach pull secrets to it.
 func (c *Client) Ensure(ctx context.Context, h *host.Host, objects ...Object) error {
 	for _, object := range objects {
-		wanted, err := generic(object)
-		if err != nil {
-			return err
-		}
+		wanted := generic(object)
 		live, err := c.get(ctx, h, wanted)
 		if _, isAccount := object.(*corev1.ServiceAccount); err == nil && live == nil {
 			err = c.create(ctx, h, wanted)
@@ -64,31 +59,19 @@ func (c *Client) Ensure(ctx context.Context, h *host.Host, objects ...Object) er
 
 // Delete removes an object, and reports whether it was there.
 func (c *Client) Delete(ctx context.Context, h *host.Host, object Object) (found bool, err error) {
-	wanted, err := generic(object)
-	if err != nil {
-		return false, err
-	}
+	wanted := generic(object)
 	if live, err := c.get(ctx, h, wanted); err != nil || live == nil {
 		return false, err
 	}
 	return true, h.Apply(ctx, host.Change{Verb: host.Delete, Target: describe(wanted)}, func() error {
 		return c.Call(ctx, h, describe(wanted), func(ctx context.Context) error {
-			if err := c.resource(wanted).Delete(ctx, wanted.GetName(), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
-				return err
-			}
-			return nil
+			return utilerrors.FilterOut(c.resource(wanted).Delete(ctx, wanted.GetName(), metav1.DeleteOptions{}), apierrors.IsNotFound)
 		})
 	})
 }
 
 // YAML renders an object with its apiVersion and kind.
-func YAML(object Object) (string, error) {
-	wanted, err := generic(object)
-	if err != nil {
-		return "", err
-	}
-	return render(wanted), nil
-}
+func YAML(object Object) string { return render(generic(object)) }
 
 func (c *Client) get(ctx context.Context, h *host.Host, wanted *unstructured.Unstructured) (live *unstructured.Unstructured, err error) {
 	if c == nil {
@@ -108,18 +91,16 @@ func (c *Client) create(ctx context.Context, h *host.Host, wanted *unstructured.
 	return h.Apply(ctx, change(host.Create, nil, wanted), func() error {
 		return c.Call(ctx, h, describe(wanted), func(ctx context.Context) error {
 			// An attempt whose answer was lost may have succeeded.
-			if _, err := c.resource(wanted).Create(ctx, wanted, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
-				return err
-			}
-			return nil
+			_, err := c.resource(wanted).Create(ctx, wanted, metav1.CreateOptions{})
+			return utilerrors.FilterOut(err, apierrors.IsAlreadyExists)
 		})
 	})
 }
 
 // update fails with a conflict if wanted has a resource version that is no longer the object's.
 func (c *Client) update(ctx context.Context, h *host.Host, wanted, live *unstructured.Unstructured) error {
-	wanted.SetLabels(overlaid(live.GetLabels(), wanted.GetLabels()))
-	wanted.SetAnnotations(overlaid(live.GetAnnotations(), wanted.GetAnnotations()))
+	wanted.SetLabels(lo.Assign(live.GetLabels(), wanted.GetLabels()))
+	wanted.SetAnnotations(lo.Assign(live.GetAnnotations(), wanted.GetAnnotations()))
 	wanted.SetFinalizers(live.GetFinalizers())
 	put := func(dryRun ...string) (result *unstructured.Unstructured, err error) {
 		err = c.Call(ctx, h, describe(wanted), func(ctx context.Context) (err error) {
@@ -147,18 +128,13 @@ func (c *Client) resource(object *unstructured.Unstructured) dynamic.ResourceInt
 	return c.dynamic.Resource(plural).Namespace(object.GetNamespace())
 }
 
-func generic(object Object) (*unstructured.Unstructured, error) {
-	kinds, _, err := scheme.Scheme.ObjectKinds(object)
-	if err != nil {
-		return nil, err
-	}
-	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
-	if err != nil {
-		return nil, err
-	}
+// generic takes an object of a built-in kind, for which neither step can fail.
+func generic(object Object) *unstructured.Unstructured {
+	kinds, _, _ := scheme.Scheme.ObjectKinds(object)
+	fields, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 	converted := &unstructured.Unstructured{Object: fields}
 	converted.SetGroupVersionKind(kinds[0])
-	return converted, nil
+	return converted
 }
 
 // essence drops what the server maintains.
@@ -192,15 +168,29 @@ func describe(object *unstructured.Unstructured) string {
 	return object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())
 }
 
-func overlaid(base, top map[string]string) map[string]string {
-	if len(base) == 0 {
-		return top
-	}
-	maps.Copy(base, top)
-	return base
-}
-
 // System is the metadata of an object in kube-system.
 func System(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: name, Namespace: metav1.NamespaceSystem}
+}
+
+// Live returns the cluster's own copy of an object, of the same type, or nil if it has none.
+func (c *Client) Live(ctx context.Context, h *host.Host, object Object) (Object, error) {
+	live := object.DeepCopyObject().(Object)
+	if found, err := c.Get(ctx, h, live); !found || err != nil {
+		return nil, err
+	}
+	return live, nil
+}
+
+// Decode reads back what YAML has rendered.
+func Decode(text string) (Object, error) {
+	decoded, _, err := scheme.Codecs.UniversalDeserializer().Decode([]byte(text), nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	object, hasMetadata := decoded.(Object)
+	if !hasMetadata {
+		return nil, fmt.Errorf("a %T is not an object", decoded)
+	}
+	return object, nil
 }

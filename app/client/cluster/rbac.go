@@ -8,6 +8,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
 	"slipway/api"
 	"slipway/app/base/host"
@@ -67,22 +68,16 @@ func OpenAdmin(ctx context.Context, h *host.Host, server string, timeout time.Du
 		}
 		return client.At(server)
 	}
-	admin, err := open(kubeconfig.Path(kubeconfig.Admin))
+	admin, err := open(kubeconfig.AdminPath)
 	if err != nil {
 		return nil, err
 	}
 	binding := Bind(pki.AdminGroup, "cluster-admin", group(pki.AdminGroup))
-	wanted, err := generic(binding)
-	if err != nil {
-		return nil, err
-	}
+	wanted := generic(binding)
 	var answer error
 	err = admin.Call(ctx, h, "the API at "+admin.Config.Host, func(ctx context.Context) error {
 		_, answer = admin.resource(wanted).Get(ctx, binding.Name, metav1.GetOptions{})
-		if apierrors.IsForbidden(answer) || apierrors.IsNotFound(answer) {
-			return nil
-		}
-		return answer
+		return utilerrors.FilterOut(answer, apierrors.IsForbidden, apierrors.IsNotFound)
 	})
 	if err != nil || answer == nil {
 		return admin, err

@@ -34,10 +34,7 @@ func (c *Client) CheckConfigUnchanged(ctx context.Context, h *host.Host) error {
 
 // replaceConfig is Ensure for a ConfigMap whose content was derived from what it held before.
 func (c *Client) replaceConfig(ctx context.Context, h *host.Host, configMap *corev1.ConfigMap, key string) error {
-	wanted, err := generic(configMap)
-	if err != nil {
-		return err
-	}
+	wanted := generic(configMap)
 	live, err := c.get(ctx, h, wanted)
 	if err != nil {
 		return err

@@ -2,9 +2,9 @@ package cri
 
 import (
 	"context"
-	"sync"
 	"time"
 
+	apiwait "k8s.io/apimachinery/pkg/util/wait"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"slipway/app/base/host"
@@ -23,29 +23,19 @@ func (r *Runtime) HasImage(ctx context.Context, image string) (bool, error) {
 func (r *Runtime) Pull(ctx context.Context, h *host.Host, image string) error {
 	return h.Apply(ctx, host.Change{Verb: host.Pull, Target: image}, func() error {
 		defer h.Log.Awaiting("the pull of " + image)()
-		defer reportProgress(h.Log, image)()
+		ctx, done := context.WithCancel(ctx)
+		defer done()
+		go reportProgress(ctx, h.Log, image)
 		_, err := r.images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: image}})
 		return err
 	})
 }
 
-// reportProgress prints a line now and then until done is called. CRI does not tell how much of an image has arrived.
-func reportProgress(log *report.Log, image string) (done func()) {
-	start, ticker, ended := time.Now(), time.NewTicker(progressInterval), make(chan struct{})
-	var reporting sync.WaitGroup
-	reporting.Go(func() {
-		for {
-			select {
-			case <-ended:
-				return
-			case now := <-ticker.C:
-				log.Infof("Still pulling %s after %s", image, now.Sub(start).Round(time.Second))
-			}
-		}
+// reportProgress prints a line now and then until ctx ends. CRI does not tell how much of an image has arrived.
+func reportProgress(ctx context.Context, log *report.Log, image string) {
+	start := time.Now()
+	_ = apiwait.PollUntilContextCancel(ctx, progressInterval, false, func(context.Context) (bool, error) {
+		log.Infof("Still pulling %s after %s", image, time.Since(start).Round(time.Second))
+		return false, nil
 	})
-	return func() {
-		ticker.Stop()
-		close(ended)
-		reporting.Wait()
-	}
 }

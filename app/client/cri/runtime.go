@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
@@ -34,18 +35,12 @@ var knownSockets = []string{api.DefaultCRISocket, "unix:///var/run/crio/crio.soc
 
 // Detect returns the socket of the one runtime that is running, or containerd's if none is.
 func Detect(h *host.Host) (string, error) {
-	var answering []string
-	for _, socket := range knownSockets {
-		if conn, err := net.DialTimeout("unix", socketPath(h, socket), time.Second); err == nil {
-			_ = conn.Close()
-			answering = append(answering, socket)
-		}
-	}
-	switch len(answering) {
-	case 0:
-		return api.DefaultCRISocket, nil
-	case 1:
-		return answering[0], nil
+	answering := lo.Filter(knownSockets, func(socket string, _ int) bool {
+		conn, err := net.DialTimeout("unix", socketPath(h, socket), time.Second)
+		return err == nil && conn.Close() == nil
+	})
+	if len(answering) < 2 {
+		return lo.FirstOr(answering, api.DefaultCRISocket), nil
 	}
 	return "", report.WithFix(fmt.Errorf("several container runtimes are running: %s", strings.Join(answering, ", ")),
 		"choose one with --cri-socket or nodeRegistration.criSocket")

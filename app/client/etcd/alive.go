@@ -10,7 +10,9 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
+
+	"github.com/samber/lo"
+	"github.com/samber/lo/parallel"
 
 	"slipway/app/base/host"
 	"slipway/app/base/report"
@@ -46,23 +48,16 @@ func (ms Members) CheckOthersGone(ctx context.Context, h *host.Host, local Local
 	if err != nil {
 		return err
 	}
-	alive := make([]string, len(ms))
-	var asking sync.WaitGroup
-	for i, member := range ms {
-		if !slices.Contains(member.PeerURLs, local.PeerURL) && len(member.ClientURLs) > 0 {
-			asking.Go(func() {
-				if Listens(ctx, member.ClientURLs[0], pki.Pool(authorities)) {
-					alive[i] = fmt.Sprintf("%s at %s", member.Label(), member.ClientURLs[0])
-				}
-			})
+	alive := lo.Compact(parallel.Map(ms, func(member Member, _ int) string {
+		if slices.Contains(member.PeerURLs, local.PeerURL) || len(member.ClientURLs) == 0 || !Listens(ctx, member.ClientURLs[0], pki.Pool(authorities)) {
+			return ""
 		}
-	}
-	asking.Wait()
-	slices.Sort(alive)
-	if alive = slices.DeleteFunc(slices.Compact(alive), func(name string) bool { return name == "" }); len(alive) == 0 {
+		return fmt.Sprintf("%s at %s", member.Label(), member.ClientURLs[0])
+	}))
+	if len(alive) == 0 {
 		return context.Cause(ctx)
 	}
-	return report.WithFix(errors.New("members of the old etcd cluster still answer: "+strings.Join(alive, ", ")),
+	return report.WithFix(errors.New("members of the old etcd cluster still answer: "+strings.Join(lo.Uniq(alive), ", ")),
 		"look at `slipway etcd member list` there: with a quorum, replace the lost nodes by joining; without, see `slipway etcd recover`. "+
 			"To go on here and lose what only they hold, first move /etc/kubernetes/manifests/etcd.yaml away on each")
 }

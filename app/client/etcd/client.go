@@ -4,7 +4,6 @@ package etcd
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,6 +22,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/client/cluster"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
 )
 
 // callTimeout bounds one request. Etcd answers in milliseconds, or not at all.
@@ -44,11 +44,8 @@ func Connect(h *host.Host, pod *corev1.Pod, timeout time.Duration, endpoints ...
 	client, args := &Client{timeout: timeout}, manifest.Args(pod)
 	urls := strings.Split(args.Get("etcd-servers"), ",")
 	if args.Has("etcd-servers") {
-		file := func(flag string) string {
-			path, _ := manifest.HostPath(pod, args.Get(flag))
-			return path
-		}
-		client.tls, err = ExternalTLS(h, &api.ExternalEtcd{CAFile: file("etcd-cafile"), CertFile: file("etcd-certfile"), KeyFile: file("etcd-keyfile")})
+		file := func(flag string) string { return manifest.FileOf(pod, flag) }
+		client.tls, err = pki.ClientTLS(h, file("etcd-cafile"), file("etcd-certfile"), file("etcd-keyfile"))
 	} else {
 		client.Local = LocalOf(pod)
 		urls = client.Local.ClientURLs
@@ -62,29 +59,6 @@ func Connect(h *host.Host, pod *corev1.Pod, timeout time.Duration, endpoints ...
 	}
 	client.etcd, err = client.dial(urls...)
 	return client, err
-}
-
-// ExternalTLS loads the files with which the API server calls an external external.
-func ExternalTLS(h *host.Host, external *api.ExternalEtcd) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if external.CAFile != "" {
-		ca, err := h.ReadFile(external.CAFile)
-		if err != nil {
-			return nil, err
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(ca) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", external.CAFile)
-		}
-	}
-	if external.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(h.Path(external.CertFile), h.Path(external.KeyFile))
-		if err != nil {
-			return nil, fmt.Errorf("%s and %s: %w", external.CertFile, external.KeyFile, err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
 }
 
 // Within returns the same client with another bound on its retries.

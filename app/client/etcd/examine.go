@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/samber/lo/parallel"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -35,12 +35,9 @@ func (c *Client) Examine(ctx context.Context, h *host.Host) (Members, error) {
 		status, _ := c.status(ctx, c.Local.ClientURLs[0])
 		own.ID = status.GetHeader().GetMemberId()
 	}
-	var asking sync.WaitGroup
-	for i := range members {
-		members[i].Own = members[i].ID == own.ID
-		asking.Go(func() { members[i].Problem = c.examine(ctx, &members[i]) })
-	}
-	asking.Wait()
+	parallel.ForEach(members, func(member Member, i int) {
+		members[i].Own, members[i].Problem = member.ID == own.ID, c.examine(ctx, &members[i])
+	})
 	return members, err
 }
 

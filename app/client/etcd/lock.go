@@ -13,6 +13,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	apiwait "k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway/app/base/host"
 	"slipway/app/base/wait"
@@ -59,7 +60,7 @@ func (c *Client) Lock(ctx context.Context, h *host.Host, holder string, timeout 
 	}
 	held, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var renewing sync.WaitGroup
-	renewing.Go(func() { l.renew(held) })
+	renewing.Go(func() { apiwait.UntilWithContext(held, l.renew, lockLife/12) })
 	return func() {
 		stop()
 		renewing.Wait()
@@ -144,21 +145,14 @@ func (l *lock) rival(ctx context.Context) (other string, err error) {
 	return other, nil
 }
 
-// renew shows that the holder lives, until ctx ends. An attempt that fails is made up for by the next.
+// renew shows that the holder lives. An attempt that fails is made up for by the next.
 func (l *lock) renew(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(lockLife / 12):
-		}
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		if l.role == "" {
-			_, _ = l.KeepAliveOnce(ctx, l.lease)
-		} else if l.claimRole(ctx) == nil {
-			_, _ = l.rival(ctx)
-		}
-		cancel()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if l.role == "" {
+		_, _ = l.KeepAliveOnce(ctx, l.lease)
+	} else if l.claimRole(ctx) == nil {
+		_, _ = l.rival(ctx)
 	}
 }
 

@@ -8,16 +8,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"slipway/app/base/report"
 )
 
-// Member is one member of the cluster. The fields after Learner are set by Examine.
+// Member is one member of the cluster. The fields up to Learner are those that its database stores, and Examine sets the rest.
 type Member struct {
 	ID uint64
 	// Name is empty until the member has started.
 	Name                 string
 	PeerURLs, ClientURLs []string
-	Learner              bool
+	Learner              bool `json:"isLearner"`
 
 	// Own marks the member that runs on this node.
 	Own bool
@@ -41,18 +43,11 @@ type Members []Member
 
 // ByPeerURL finds a member by the one thing that is known about it before it starts.
 func (ms Members) ByPeerURL(url string) (Member, bool) {
-	return ms.first(func(m Member) bool { return slices.Contains(m.PeerURLs, url) })
+	return lo.Find(ms, func(m Member) bool { return slices.Contains(m.PeerURLs, url) })
 }
 
 // Own finds the member that runs on this node.
-func (ms Members) Own() (Member, bool) { return ms.first(func(m Member) bool { return m.Own }) }
-
-func (ms Members) first(matches func(Member) bool) (Member, bool) {
-	if i := slices.IndexFunc(ms, matches); i >= 0 {
-		return ms[i], true
-	}
-	return Member{}, false
-}
+func (ms Members) Own() (Member, bool) { return lo.Find(ms, func(m Member) bool { return m.Own }) }
 
 // Full reports whether etcd takes no writes because a database has reached its quota.
 func (ms Members) Full() bool {
@@ -90,11 +85,7 @@ func (ms Members) Named(name string) Members {
 
 // Labels lists the members for people.
 func (ms Members) Labels() string {
-	labels := make([]string, len(ms))
-	for i, member := range ms {
-		labels[i] = member.Label()
-	}
-	return strings.Join(labels, ", ")
+	return strings.Join(lo.Map(ms, func(m Member, _ int) string { return m.Label() }), ", ")
 }
 
 // CheckRemovable fails if the cluster cannot agree to lose the member, or would have no quorum afterwards.

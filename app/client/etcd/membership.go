@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -26,27 +27,25 @@ func (c *Client) AddLearner(ctx context.Context, h *host.Host) (Members, error) 
 	if h.DryRun() {
 		members = append(members, Member{PeerURLs: []string{local.PeerURL}, Learner: true})
 	}
-	err = h.Apply(ctx, host.Change{Verb: host.Add, Target: "etcd member " + local.Name + " as a learner"}, func() error {
-		return c.change(ctx, h, "etcd to admit a learner", func(ctx context.Context) error {
-			response, err := c.etcd.MemberAddAsLearner(ctx, []string{local.PeerURL})
-			if err == nil {
-				members = convert(response.Members)
-				return nil
+	err = c.apply(ctx, h, host.Add, "etcd member "+local.Name+" as a learner", "etcd to admit a learner", func(ctx context.Context) error {
+		response, err := c.etcd.MemberAddAsLearner(ctx, []string{local.PeerURL})
+		if err == nil {
+			members = convert(response.Members)
+			return nil
+		}
+		// An attempt whose answer was lost may have succeeded.
+		listed, listErr := c.list(ctx)
+		if _, added := listed.ByPeerURL(local.PeerURL); added {
+			members = listed
+			return nil
+		}
+		for _, other := range listed {
+			if other.Learner && listErr == nil && errors.Is(err, rpctypes.ErrTooManyLearners) {
+				return report.WithFix(fmt.Errorf("%s at %s is still a learner", other.Label(), other.PeerURLs[0]),
+					"finish that node's join, or run `slipway etcd member remove %s` on a control-plane node", other.Label())
 			}
-			// An attempt whose answer was lost may have succeeded.
-			listed, listErr := c.list(ctx)
-			if _, added := listed.ByPeerURL(local.PeerURL); added {
-				members = listed
-				return nil
-			}
-			for _, other := range listed {
-				if other.Learner && listErr == nil && errors.Is(err, rpctypes.ErrTooManyLearners) {
-					return report.WithFix(fmt.Errorf("%s at %s is still a learner", other.Label(), other.PeerURLs[0]),
-						"finish that node's join, or run `slipway etcd member remove %s` on a control-plane node", other.Label())
-				}
-			}
-			return err
-		})
+		}
+		return err
 	})
 	return members, err
 }
@@ -73,7 +72,7 @@ func (c *Client) Promote(ctx context.Context, h *host.Host, member Member) error
 	}
 	return h.Apply(ctx, host.Change{Verb: host.Promote, Target: "etcd member " + c.Local.Name}, func() error {
 		for before := int64(0); ; {
-			err := c.change(ctx, h, "the etcd learner to catch up", func(ctx context.Context) error { return c.tryPromote(ctx, member) })
+			err := c.retry(ctx, h, "the etcd learner to catch up", func(ctx context.Context) error { return c.tryPromote(ctx, member) })
 			received := Store{Local: c.Local}.largestFile(h)
 			if !errors.Is(err, wait.ErrTimeout) || received < before+1<<20 {
 				return err
@@ -93,55 +92,40 @@ func (c *Client) tryPromote(ctx context.Context, member Member) error {
 	if current, found := members.ByPeerURL(member.PeerURLs[0]); found && current.Name == "" {
 		return errors.New("it has not started")
 	}
-	switch _, err = c.etcd.MemberPromote(ctx, member.ID); {
-	case errors.Is(err, rpctypes.ErrMemberNotLearner):
-		return nil
-	case errors.Is(err, rpctypes.ErrMemberNotFound):
+	if _, err = c.etcd.MemberPromote(ctx, member.ID); errors.Is(err, rpctypes.ErrMemberNotFound) {
 		return wait.Fatal(errors.New("somebody has removed it"))
 	}
-	return err
+	return report.Except(err, rpctypes.ErrMemberNotLearner)
 }
 
 // ClearFullAlarm lets etcd take writes again. A member that is still over its quota raises the alarm anew at the next write.
 func (c *Client) ClearFullAlarm(ctx context.Context, h *host.Host) error {
-	return h.Apply(ctx, host.Change{Verb: host.Remove, Target: "etcd's NOSPACE alarm"}, func() error {
-		return c.change(ctx, h, "etcd to clear its alarm", func(ctx context.Context) error {
-			raised, err := c.etcd.AlarmList(ctx)
-			for i := 0; err == nil && i < len(raised.Alarms); i++ {
-				if alarm := raised.Alarms[i]; alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
-					_, err = c.etcd.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
-				}
+	return c.apply(ctx, h, host.Remove, "etcd's NOSPACE alarm", "etcd to clear its alarm", func(ctx context.Context) error {
+		raised, err := c.etcd.AlarmList(ctx)
+		for i := 0; err == nil && i < len(raised.Alarms); i++ {
+			if alarm := raised.Alarms[i]; alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
+				_, err = c.etcd.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
 			}
-			return err
-		})
+		}
+		return err
 	})
 }
 
 // Remove takes a member out of the cluster. Etcd itself refuses while that would cost the quorum.
 func (c *Client) Remove(ctx context.Context, h *host.Host, members Members, member Member) error {
-	return h.Apply(ctx, host.Change{Verb: host.Remove, Target: "etcd member " + member.Label()}, func() error {
+	return c.apply(ctx, h, host.Remove, "etcd member "+member.Label(), "etcd to remove the member", func(ctx context.Context) error {
 		// A member that is asked to remove itself stops before it answers.
-		var others []string
-		for _, other := range members.Without(member.ID).Voters() {
-			others = append(others, other.ClientURLs...)
-		}
-		c.etcd.SetEndpoints(others...)
-		return c.change(ctx, h, "etcd to remove the member", func(ctx context.Context) error {
-			if _, err := c.etcd.MemberRemove(ctx, member.ID); !errors.Is(err, rpctypes.ErrMemberNotFound) {
-				return err
-			}
-			return nil
-		})
+		c.etcd.SetEndpoints(lo.FlatMap(members.Without(member.ID).Voters(), func(other Member, _ int) []string { return other.ClientURLs })...)
+		_, err := c.etcd.MemberRemove(ctx, member.ID)
+		return report.Except(err, rpctypes.ErrMemberNotFound)
 	})
 }
 
 // SetPeerURL tells the cluster that a member has moved.
 func (c *Client) SetPeerURL(ctx context.Context, h *host.Host, member Member, url string) error {
-	return h.Apply(ctx, host.Change{Verb: host.Update, Target: "the peer URL of etcd member " + member.Label()}, func() error {
-		return c.change(ctx, h, "etcd to update the member", func(ctx context.Context) error {
-			_, err := c.etcd.MemberUpdate(ctx, member.ID, []string{url})
-			return err
-		})
+	return c.apply(ctx, h, host.Update, "the peer URL of etcd member "+member.Label(), "etcd to update the member", func(ctx context.Context) error {
+		_, err := c.etcd.MemberUpdate(ctx, member.ID, []string{url})
+		return err
 	})
 }
 
@@ -152,22 +136,23 @@ func (c *Client) HandOver(ctx context.Context, h *host.Host, members Members, me
 	if !member.Leader || len(heirs) == 0 {
 		return nil
 	}
-	return h.Apply(ctx, host.Change{Verb: host.Move, Target: "etcd's leadership to " + heirs[0].Label()}, func() error {
-		direct, err := c.dial(member.ClientURLs[0])
-		if err != nil {
-			return err
-		}
-		defer direct.Close()
-		return c.change(ctx, h, "the new etcd leader", func(ctx context.Context) error {
-			if _, err := direct.MoveLeader(ctx, heirs[0].ID); !errors.Is(err, rpctypes.ErrNotLeader) {
-				return err
-			}
-			return nil
-		})
+	direct, err := c.dial(member.ClientURLs[0])
+	if err != nil {
+		return err
+	}
+	defer direct.Close()
+	return c.apply(ctx, h, host.Move, "etcd's leadership to "+heirs[0].Label(), "the new etcd leader", func(ctx context.Context) error {
+		_, err := direct.MoveLeader(ctx, heirs[0].ID)
+		return report.Except(err, rpctypes.ErrNotLeader)
 	})
 }
 
-func (c *Client) change(ctx context.Context, h *host.Host, what string, request func(context.Context) error) error {
+// apply is a change that takes one request.
+func (c *Client) apply(ctx context.Context, h *host.Host, verb host.Verb, target, what string, request func(context.Context) error) error {
+	return h.Apply(ctx, host.Change{Verb: verb, Target: target}, func() error { return c.retry(ctx, h, what, request) })
+}
+
+func (c *Client) retry(ctx context.Context, h *host.Host, what string, request func(context.Context) error) error {
 	return wait.For(ctx, h.Log, what, c.timeout, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
 		defer cancel()

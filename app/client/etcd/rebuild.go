@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
@@ -63,7 +64,7 @@ func (s Store) Stage(ctx context.Context, h *host.Host, source Source) error {
 		// It may have filled the disk of a member that still runs.
 		return errors.Join(err, h.Quietly().RemoveTree(context.WithoutCancel(ctx), s.staging()))
 	}
-	return h.Quietly().WriteFile(ctx, host.File{Path: s.staging() + "/member" + labelFile, Data: []byte(source.Label), Mode: host.Private, Opaque: true})
+	return h.Quietly().WriteFile(ctx, host.Secret(s.staging()+"/member"+labelFile, []byte(source.Label)))
 }
 
 // restore turns the library's panics and fatal log lines, with which it meets a bad database, into errors.
@@ -110,15 +111,9 @@ func (s Store) Settle(ctx context.Context, h *host.Host, stamp string) error {
 		return err
 	}
 	if s.owner != nil && s.owner.RunAsUser != nil {
-		uid, gid := int(*s.owner.RunAsUser), 0
-		if s.owner.RunAsGroup != nil {
-			gid = int(*s.owner.RunAsGroup)
-		}
-		for _, dir := range []string{s.member(), s.DataDir, s.walDir} {
-			if dir != "" {
-				if err := h.Grant(ctx, dir, uid, gid, 0o700); err != nil {
-					return err
-				}
+		for _, dir := range lo.Compact([]string{s.member(), s.DataDir, s.walDir}) {
+			if err := h.Grant(ctx, dir, int(*s.owner.RunAsUser), int(lo.FromPtr(s.owner.RunAsGroup)), 0o700); err != nil {
+				return err
 			}
 		}
 	}
@@ -178,16 +173,8 @@ func (s Store) Members(h *host.Host) (members Members, err error) {
 			return fmt.Errorf("%s lists no members", s.Database())
 		}
 		return bucket.ForEach(func(_, value []byte) error {
-			var stored struct {
-				ID         uint64   `json:"id"`
-				Name       string   `json:"name"`
-				PeerURLs   []string `json:"peerURLs"`
-				ClientURLs []string `json:"clientURLs"`
-				IsLearner  bool     `json:"isLearner"`
-			}
-			err := json.Unmarshal(value, &stored)
-			members = append(members, Member{ID: stored.ID, Name: stored.Name, PeerURLs: stored.PeerURLs, ClientURLs: stored.ClientURLs, Learner: stored.IsLearner})
-			return err
+			members = append(members, Member{})
+			return json.Unmarshal(value, &members[len(members)-1])
 		})
 	})
 	return members, err

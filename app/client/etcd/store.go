@@ -66,7 +66,7 @@ type Store struct {
 // StoreOf returns the store of an etcd pod.
 func StoreOf(pod *corev1.Pod) Store {
 	store := Store{Local: LocalOf(pod), owner: pod.Spec.SecurityContext}
-	if dir, _ := manifest.HostPath(pod, manifest.Args(pod).Get("wal-dir")); dir != store.member()+"/wal" {
+	if dir := manifest.FileOf(pod, "wal-dir"); dir != store.member()+"/wal" {
 		store.walDir = dir
 	}
 	return store

@@ -70,7 +70,7 @@ func Workload(ctx context.Context, h *host.Host, client *cluster.Client, object 
 				return unexplained.Check(failure)
 			case failure != nil:
 				return wait.Fatal(failure)
-			case readyFor(&pod) > steadyFor:
+			case isSteady(&pod):
 				return nil
 			}
 		}
@@ -91,13 +91,10 @@ func ensureTemplate(ctx context.Context, h *host.Host, client *cluster.Client, o
 	return after != nil && Template(before).String() != Template(after).String(), err
 }
 
-func readyFor(pod *corev1.Pod) time.Duration {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {
-			return time.Since(condition.LastTransitionTime.Time)
-		}
-	}
-	return 0
+func isSteady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
+		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue && time.Since(condition.LastTransitionTime.Time) > steadyFor
+	})
 }
 
 func podFailure(ctx context.Context, client *cluster.Client, pod *corev1.Pod) *report.Failure {

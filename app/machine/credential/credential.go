@@ -46,7 +46,7 @@ func ControlPlane(cluster *api.ClusterConfiguration) []Credential {
 }
 
 // KubeletClient is the certificate with which the kubelet calls the API. The kubelet rotates it.
-var KubeletClient = Credential{Name: kubeconfig.Kubelet, Issuer: pki.ClusterCA, Path: kubeconfig.Path(kubeconfig.Kubelet)}
+var KubeletClient = Credential{Name: kubeconfig.Kubelet, Issuer: pki.ClusterCA, Path: kubeconfig.KubeletPath}
 
 // kubeletServing returns the kubelet's serving certificate, unless it signs one for itself.
 func kubeletServing(h *host.Host) (Credential, bool) {
@@ -81,11 +81,7 @@ func (c Credential) chain(h *host.Host) ([]*x509.Certificate, error) {
 	if c.KeyPath != "" {
 		return pki.ReadCerts(h, c.Path)
 	}
-	file, err := kubeconfig.Load(h, c.Path)
-	if err != nil {
-		return nil, err
-	}
-	return file.ClientCerts(h)
+	return kubeconfig.ClientCerts(h, c.Path)
 }
 
 // External reports whether the CA's key is kept elsewhere, so that nothing here can renew.

@@ -47,11 +47,11 @@ func (c Credential) Renewed(h *host.Host, cluster *api.ClusterConfiguration, ren
 		identity.SANs = renewal.SANs
 	}
 	issue := func(keyPEM []byte) (_, _ []byte, err error) {
+		key, err := pki.ParseKey(keyPEM)
 		if renewal.NewKey {
-			keyPEM, err = pki.NewKeyPEM(cluster.KeyAlgorithm())
+			key, keyPEM, err = pki.NewKey(cluster.KeyAlgorithm())
 		}
-		key, parseErr := pki.ParseKey(keyPEM)
-		if err = cmp.Or(err, parseErr); err != nil {
+		if err != nil {
 			return nil, nil, fmt.Errorf("the key of %s: %w", c.Path, err)
 		}
 		cert, err := ca.Sign(identity, key, cluster.CertificateValidityPeriod.Duration)
@@ -83,10 +83,7 @@ func renewPair(h *host.Host, certPath, keyPath string, issue issuer) ([]host.Fil
 		}
 		return []host.File{{Path: certPath, Data: append(cert, key...), Mode: host.Private, Opaque: true}}, err
 	}
-	return []host.File{
-		{Path: keyPath, Data: key, Mode: host.Private, Opaque: true},
-		{Path: certPath, Data: cert, Mode: h.Mode(certPath), Opaque: true},
-	}, nil
+	return []host.File{host.Secret(keyPath, key), {Path: certPath, Data: cert, Mode: h.Mode(certPath), Opaque: true}}, nil
 }
 
 func (c Credential) renewKubeconfig(h *host.Host, ca *pki.Authority, issue issuer) ([]host.File, error) {
@@ -105,6 +102,5 @@ func (c Credential) renewKubeconfig(h *host.Host, ca *pki.Authority, issue issue
 	if trusted, err := pki.ParseCerts(file.Cluster.CertificateAuthorityData); err == nil && ca.Issued(ca.Bundle) == nil && !slices.ContainsFunc(trusted, ca.Bundle[0].Equal) {
 		file.Cluster.CertificateAuthorityData = pki.EncodeCerts(ca.Bundle...)
 	}
-	data, err := file.Bytes()
-	return []host.File{{Path: c.Path, Data: data, Mode: host.Private, Opaque: true}}, err
+	return []host.File{host.Secret(c.Path, file.Bytes())}, nil
 }

@@ -1,7 +1,6 @@
 package credential
 
 import (
-	"cmp"
 	"context"
 	"crypto"
 	"path/filepath"
@@ -48,16 +47,13 @@ func WriteRequests(ctx context.Context, h *host.Host, node *api.Node, kubeconfig
 // ensureUnsigned returns the key in a kubeconfig, which it writes with no certificate if it is absent.
 func ensureUnsigned(ctx context.Context, h *host.Host, node *api.Node, path string, spec kubeconfig.Spec) (crypto.Signer, error) {
 	if h.Exists(path) {
-		file, err := kubeconfig.Load(h, path)
-		if err == nil {
-			file, err = file.Embedded(h)
-		}
+		file, err := kubeconfig.LoadEmbedded(h, path)
 		if err != nil {
 			return nil, err
 		}
 		return pki.ParseKey(file.User.ClientKeyData)
 	}
-	keyPEM, err := pki.NewKeyPEM(node.Cluster.KeyAlgorithm())
+	key, keyPEM, err := pki.NewKey(node.Cluster.KeyAlgorithm())
 	if err != nil {
 		return nil, err
 	}
@@ -67,8 +63,7 @@ func ensureUnsigned(ctx context.Context, h *host.Host, node *api.Node, path stri
 		server = node.ClusterEndpoint().URL()
 	}
 	file := kubeconfig.New(node.Cluster.ClusterName, &clientapi.Cluster{Server: server}, spec.Identity(node).CommonName, &clientapi.AuthInfo{ClientKeyData: keyPEM})
-	key, err := pki.ParseKey(keyPEM)
-	return key, cmp.Or(err, file.Write(ctx, h, path))
+	return key, file.Write(ctx, h, path)
 }
 
 func writeRequest(ctx context.Context, h *host.Host, stem string, identity pki.Identity, key crypto.Signer) error {
@@ -76,5 +71,5 @@ func writeRequest(ctx context.Context, h *host.Host, stem string, identity pki.I
 	if err != nil {
 		return err
 	}
-	return h.WriteFile(ctx, host.File{Path: stem + ".csr", Data: request, Mode: host.Private, Opaque: true})
+	return h.WriteFile(ctx, host.Secret(stem+".csr", request))
 }

@@ -96,20 +96,9 @@ func Ensure(ctx context.Context, h *host.Host, node *api.Node, dir string, spec 
 
 // Issue returns a kubeconfig with a new key and certificate.
 func Issue(cluster *api.ClusterConfiguration, ca *pki.Authority, server string, identity pki.Identity, validity time.Duration) (*File, error) {
-	key, err := pki.NewKey(cluster.KeyAlgorithm())
-	if err != nil {
-		return nil, err
-	}
-	cert, err := ca.Sign(identity, key, validity)
-	if err != nil {
-		return nil, err
-	}
-	keyPEM, err := pki.EncodeKey(key)
-	if err != nil {
-		return nil, err
-	}
+	certPEM, keyPEM, err := ca.NewPair(identity, cluster.KeyAlgorithm(), validity)
 	return New(cluster.ClusterName, &clientapi.Cluster{Server: server, CertificateAuthorityData: pki.EncodeCerts(ca.Bundle...)},
-		identity.CommonName, &clientapi.AuthInfo{ClientCertificateData: pki.EncodeCerts(cert), ClientKeyData: keyPEM}), nil
+		identity.CommonName, &clientapi.AuthInfo{ClientCertificateData: certPEM, ClientKeyData: keyPEM}), err
 }
 
 // compare describes how a usable file differs from the spec. One from another cluster is an error.
@@ -130,7 +119,7 @@ func (s Spec) compare(h *host.Host, node *api.Node, path string, ca *pki.Authori
 	if server := file.Cluster.Server; server != s.Server(node) && server != node.ClusterEndpoint().URL() {
 		return fmt.Sprintf("its server is %s and not %s", server, s.Server(node)), nil
 	}
-	if chain, err := file.ClientCerts(h); err == nil {
+	if chain, err := ClientCerts(h, path); err == nil {
 		switch user := chain[0].Subject.CommonName; {
 		case s.File == Kubelet && user != s.Identity(node).CommonName:
 			return "it is for " + user, nil

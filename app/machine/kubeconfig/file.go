@@ -17,6 +17,7 @@ import (
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/machine/pki"
 )
 
@@ -76,6 +77,24 @@ func Load(h *host.Host, path string) (*File, error) {
 	return Parse(path, data)
 }
 
+// LoadEmbedded is Load and then Embedded.
+func LoadEmbedded(h *host.Host, path string) (*File, error) {
+	file, err := Load(h, path)
+	if err != nil {
+		return nil, err
+	}
+	return file.Embedded(h)
+}
+
+// ClientCerts returns the user's certificate in the kubeconfig at path, and then any intermediates.
+func ClientCerts(h *host.Host, path string) ([]*x509.Certificate, error) {
+	file, err := Load(h, path)
+	if err != nil {
+		return nil, err
+	}
+	return file.certificates(h, "client certificate", file.User.ClientCertificateData, file.User.ClientCertificate)
+}
+
 // Parse reads a kubeconfig that came from path.
 func Parse(path string, data []byte) (*File, error) {
 	invalid := func(reason string) (*File, error) { return nil, fmt.Errorf("kubeconfig %s: %s", path, reason) }
@@ -116,25 +135,20 @@ func (f *File) Endpoint() string {
 }
 
 // Bytes renders the kubeconfig.
-func (f *File) Bytes() ([]byte, error) { return clientcmd.Write(*f.config) }
+func (f *File) Bytes() []byte {
+	// What was decoded, or made of strings and bytes, can be encoded.
+	data, _ := clientcmd.Write(*f.config)
+	return data
+}
 
 // Write stores the kubeconfig at path.
 func (f *File) Write(ctx context.Context, h *host.Host, path string) error {
-	data, err := f.Bytes()
-	if err != nil {
-		return err
-	}
-	return h.WriteFile(ctx, host.File{Path: path, Data: data, Mode: host.Private, Opaque: true})
+	return h.WriteFile(ctx, host.Secret(path, f.Bytes()))
 }
 
 // Authorities returns the certificates with which the file verifies its server.
 func (f *File) Authorities(h *host.Host) ([]*x509.Certificate, error) {
 	return f.certificates(h, "CA certificate", f.Cluster.CertificateAuthorityData, f.Cluster.CertificateAuthority)
-}
-
-// ClientCerts returns the user's certificate, and then any intermediates.
-func (f *File) ClientCerts(h *host.Host) ([]*x509.Certificate, error) {
-	return f.certificates(h, "client certificate", f.User.ClientCertificateData, f.User.ClientCertificate)
 }
 
 // HasCredentials reports whether the file can authenticate anybody.
@@ -173,10 +187,7 @@ func (f *File) REST(h *host.Host) (*rest.Config, error) {
 		return nil, err
 	}
 	config, err := clientcmd.NewDefaultClientConfig(*embedded.config, &clientcmd.ConfigOverrides{}).ClientConfig()
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig %s: %w", f.Path, err)
-	}
-	return config, nil
+	return config, report.Wrap(err, "kubeconfig %s", f.Path)
 }
 
 func (f *File) certificates(h *host.Host, what string, data []byte, path string) ([]*x509.Certificate, error) {
@@ -199,8 +210,5 @@ func (f *File) content(h *host.Host, data []byte, path string) ([]byte, error) {
 		path = filepath.Join(filepath.Dir(f.Path), path)
 	}
 	data, err := h.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig %s: %w", f.Path, err)
-	}
-	return data, nil
+	return data, report.Wrap(err, "kubeconfig %s", f.Path)
 }

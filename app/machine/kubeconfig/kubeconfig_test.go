@@ -38,7 +38,7 @@ func TestWhoCallsWhere(t *testing.T) {
 		fixture.Must(t, ensureAll(t, h, fixture.Node(t, c.version, "", balanced), pki.Keep))
 		file, err := kubeconfig.Load(h, kubeconfig.Path(c.file))
 		fixture.Must(t, err)
-		chain, err := file.ClientCerts(h)
+		chain, err := kubeconfig.ClientCerts(h, file.Path)
 		fixture.Must(t, err)
 		if file.Endpoint() != c.endpoint || chain[0].Subject.String() != c.subject || pki.AlgorithmOf(chain[0]) != api.ECDSAP256 {
 			t.Errorf("%v: %s calls %s with a key of %s", c, chain[0].Subject, file.Endpoint(), pki.AlgorithmOf(chain[0]))

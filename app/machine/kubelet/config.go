@@ -3,7 +3,6 @@ package kubelet
 
 import (
 	_ "embed"
-	"encoding/json"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -37,84 +36,33 @@ const ResolvedConf = "/run/systemd/resolve/resolv.conf"
 //go:embed skeleton.yaml
 var skeleton []byte
 
-// ownFields are the fields that slipway sets.
-type ownFields struct {
-	StaticPodPath            string          `json:"staticPodPath,omitempty"`
-	ClusterDNS               []string        `json:"clusterDNS,omitempty"`
-	ClusterDomain            string          `json:"clusterDomain,omitempty"`
-	CgroupDriver             string          `json:"cgroupDriver,omitempty"`
-	HealthzBindAddress       string          `json:"healthzBindAddress,omitempty"`
-	RotateCertificates       bool            `json:"rotateCertificates,omitempty"`
-	Authentication           *authentication `json:"authentication,omitempty"`
-	ResolvConf               string          `json:"resolvConf,omitempty"`
-	ContainerRuntimeEndpoint string          `json:"containerRuntimeEndpoint,omitempty"`
-}
-
-type authentication struct {
-	X509 struct {
-		ClientCAFile string `json:"clientCAFile"`
-	} `json:"x509"`
-}
-
 // Shared returns the configuration of every kubelet in the cluster: the user's, with defaults.
-func Shared(node *api.Node) (api.Document, error) {
-	base, err := api.ParseDocument(skeleton)
-	if err != nil {
-		return nil, err
-	}
-	given, err := node.Kubelet.AsKubelet()
-	if err != nil {
-		return nil, err
+func Shared(node *api.Node) api.Document {
+	// Both are JSON objects.
+	doc, _ := api.ParseDocument(skeleton)
+	doc, _ = doc.With(node.Kubelet)
+	if doc.Fields()["clusterDNS"] == "" {
+		doc = api.Set(doc, "clusterDNS", []string{node.Cluster.Networking.DNSServiceIP().String()})
 	}
 	// A kubelet that does not rotate its certificate drops out of the cluster after a year.
-	defaults := ownFields{RotateCertificates: true}
-	unless := func(given, value string) string {
-		if given != "" {
-			return ""
-		}
-		return value
-	}
-	defaults.StaticPodPath = unless(given.StaticPodPath, manifest.Dir)
-	defaults.ClusterDomain = unless(given.ClusterDomain, node.Cluster.Networking.DNSDomain)
-	defaults.CgroupDriver = unless(given.CgroupDriver, "systemd")
-	defaults.HealthzBindAddress = unless(given.HealthzBindAddress, "127.0.0.1")
-	if given.ClusterDNS == nil {
-		defaults.ClusterDNS = []string{node.Cluster.Networking.DNSServiceIP().String()}
-	}
-	if given.Authentication.X509.ClientCAFile == "" {
-		defaults.Authentication = &authentication{}
-		defaults.Authentication.X509.ClientCAFile = pki.Dir(node.Cluster.CertificatesDir).Cert(pki.ClusterCA)
-	}
-	merged, err := base.With(node.Kubelet)
-	if err != nil {
-		return nil, fmt.Errorf("reading the %s: %w", api.KubeletKind, err)
-	}
-	return defaults.over(merged)
+	return api.Set(doc, "rotateCertificates", true).
+		Default("staticPodPath", manifest.Dir).
+		Default("clusterDomain", node.Cluster.Networking.DNSDomain).
+		Default("cgroupDriver", "systemd").
+		Default("healthzBindAddress", "127.0.0.1").
+		Default("authentication.x509.clientCAFile", pki.Dir(node.Cluster.CertificatesDir).Cert(pki.ClusterCA))
 }
 
 // Localize adds what belongs to this machine alone to a configuration that is already patched.
-func Localize(doc api.Document, node *api.Node, usesResolved bool) (api.Document, error) {
-	view, err := doc.AsKubelet()
-	if err != nil {
-		return nil, err
-	}
-	var local ownFields
-	if node.Gate(release.NodeLocalCRISocket) {
-		local.ContainerRuntimeEndpoint = node.Registration.CRISocket
+func Localize(doc api.Document, node *api.Node, usesResolved bool) api.Document {
+	if node.Gate(release.NodeLocalCRISocket) && node.Registration.CRISocket != "" {
+		doc = api.Set(doc, "containerRuntimeEndpoint", node.Registration.CRISocket)
 	}
 	// The stub in /etc/resolv.conf listens on loopback, which pods cannot reach.
-	if usesResolved && view.ResolverConfig == nil {
-		local.ResolvConf = ResolvedConf
+	if usesResolved && doc.Fields()["resolvConf"] == "" {
+		doc = api.Set(doc, "resolvConf", ResolvedConf)
 	}
-	return local.over(doc)
-}
-
-func (s ownFields) over(doc api.Document) (api.Document, error) {
-	top, err := json.Marshal(s)
-	if err != nil {
-		return nil, err
-	}
-	return doc.With(top)
+	return doc
 }
 
 // SameConfig reports whether two config files differ only in layout and spelling, such as 2m0s for 120s.
@@ -147,14 +95,20 @@ func Socket(h *host.Host) string {
 	return ""
 }
 
-func readView(h *host.Host, path string) (*kubeletapi.KubeletConfiguration, error) {
-	data, err := h.ReadFile(path)
-	if err != nil {
-		return nil, err
+// readView lays the files over each other, in order.
+func readView(h *host.Host, paths ...string) (*kubeletapi.KubeletConfiguration, error) {
+	var merged api.Document
+	for _, path := range paths {
+		data, err := h.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		doc, err := api.ParseDocument(data)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		// Both are JSON objects.
+		merged, _ = merged.With(doc)
 	}
-	doc, err := api.ParseDocument(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return doc.AsKubelet()
+	return merged.AsKubelet()
 }

@@ -12,17 +12,13 @@ import (
 
 // NodeName returns the name that kubelet.conf's certificate proves.
 func NodeName(h *host.Host) (string, error) {
-	file, err := kubeconfig.Load(h, kubeconfig.Path(kubeconfig.Kubelet))
-	if err != nil {
-		return "", err
-	}
-	chain, err := file.ClientCerts(h)
+	chain, err := kubeconfig.ClientCerts(h, kubeconfig.KubeletPath)
 	if err != nil {
 		return "", err
 	}
 	name, isNode := strings.CutPrefix(chain[0].Subject.CommonName, kubeconfig.NodeUserPrefix)
 	if !isNode {
-		return "", fmt.Errorf("kubeconfig %s: its certificate is for %s, who is not a node", file.Path, name)
+		return "", fmt.Errorf("kubeconfig %s: its certificate is for %s, who is not a node", kubeconfig.KubeletPath, name)
 	}
 	return name, nil
 }
@@ -54,7 +50,7 @@ func ForgetOtherIdentity(ctx context.Context, h *host.Host, name string, ca *pki
 		return nil //nolint:nilerr // The kubelet replaces a certificate that it cannot read.
 	}
 	// kubelet.conf goes first: it must never name a file that is gone.
-	path := kubeconfig.Path(kubeconfig.Kubelet)
+	path := kubeconfig.KubeletPath
 	if file, err := kubeconfig.Load(h, path); err == nil && file.User.ClientCertificate == ClientCert {
 		if err := h.RemoveFile(ctx, path); err != nil {
 			return err

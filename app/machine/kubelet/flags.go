@@ -5,8 +5,8 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"unicode"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
@@ -45,10 +45,7 @@ func Flags(node *api.Node, hostname string, configured []corev1.Taint) api.Args 
 	}
 	// The kubelet applies these only when it creates the Node, so one that is removed stays away.
 	if len(node.Taints()) > 0 {
-		var taints []string
-		for _, taint := range MergeTaints(node.Taints(), configured) {
-			taints = append(taints, taint.ToString())
-		}
+		taints := lo.Map(MergeTaints(node.Taints(), configured), func(taint corev1.Taint, _ int) string { return taint.ToString() })
 		args = append(args, api.Arg{Name: TaintsFlag, Value: strings.Join(taints, ",")})
 	}
 	args = args.Override(node.Registration.KubeletExtraArgs)
@@ -60,22 +57,14 @@ func Flags(node *api.Node, hostname string, configured []corev1.Taint) api.Args 
 
 // MergeTaints returns first, and then each of more whose key and effect are new.
 func MergeTaints(first, more []corev1.Taint) []corev1.Taint {
-	merged := append([]corev1.Taint{}, first...)
-	for _, taint := range more {
-		if !slices.ContainsFunc(merged, func(present corev1.Taint) bool { return present.MatchTaint(&taint) }) {
-			merged = append(merged, taint)
-		}
-	}
-	return merged
+	return lo.UniqBy(slices.Concat(first, more), func(taint corev1.Taint) string { return taint.Key + ":" + string(taint.Effect) })
 }
 
 // EncodeFlags renders the environment file. It refuses a value that would become a second flag or line.
 func EncodeFlags(args api.Args) (host.File, error) {
 	words := args.Strings()
 	for i, word := range words {
-		if strings.ContainsFunc(word, func(r rune) bool {
-			return unicode.IsSpace(r) || unicode.IsControl(r) || strings.ContainsRune("\"\\`", r)
-		}) {
+		if strings.ContainsFunc(word, api.BreaksFlag) {
 			return host.File{}, report.WithFix(fmt.Errorf("the kubelet flag %q has a space, quote or backslash, which %s cannot carry", args[i].Name, FlagsFile),
 				"remove it, or make the setting in a KubeletConfiguration")
 		}

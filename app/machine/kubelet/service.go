@@ -8,37 +8,43 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/version"
+
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 )
 
 // ServiceName is the kubelet's unit.
 const ServiceName = "kubelet"
 
-// Version asks the installed kubelet for its version.
+// Version asks the installed kubelet for its version, which must be one that slipway serves.
 func Version(ctx context.Context, h *host.Host) (release.Release, error) {
-	return versionOf(ctx, h, "kubelet")
+	installed, err := VersionOf(ctx, h, "kubelet")
+	if err != nil {
+		return release.Release{}, err
+	}
+	served, err := release.Parse(installed.String())
+	return served, report.Wrap(err, "the installed kubelet")
 }
 
 // RunningVersion asks the program that the service runs, which a package may have replaced on disk since.
-func RunningVersion(ctx context.Context, h *host.Host) (release.Release, error) {
+func RunningVersion(ctx context.Context, h *host.Host) (*version.Version, error) {
 	service, err := h.Service(ctx, ServiceName)
 	if err != nil {
-		return release.Release{}, err
+		return nil, err
 	}
-	return versionOf(ctx, h, fmt.Sprintf("/proc/%d/exe", service.PID))
+	return VersionOf(ctx, h, fmt.Sprintf("/proc/%d/exe", service.PID))
 }
 
-func versionOf(ctx context.Context, h *host.Host, program string) (release.Release, error) {
+// VersionOf asks a kubelet of any age for its version.
+func VersionOf(ctx context.Context, h *host.Host, program string) (*version.Version, error) {
 	output, err := h.Output(ctx, program, "--version")
 	if err != nil {
-		return release.Release{}, err
+		return nil, err
 	}
-	installed, err := release.Parse(strings.TrimPrefix(strings.TrimSpace(output), "Kubernetes "))
-	if err != nil {
-		return release.Release{}, fmt.Errorf("the installed kubelet: %w", err)
-	}
-	return installed, nil
+	found, err := version.ParseSemantic(strings.TrimPrefix(strings.TrimSpace(output), "Kubernetes "))
+	return found, report.Wrap(err, "kubelet --version printed %q", output)
 }
 
 // EnsureRunning starts the kubelet, or restarts it if it is older than its files or than

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
+	"github.com/google/shlex"
+	"github.com/samber/lo"
 	kubeletapi "k8s.io/kubelet/config/v1beta1"
 
 	"slipway/api"
@@ -38,7 +41,9 @@ func ReadSettings(ctx context.Context, h *host.Host) Settings {
 		written, _ := ReadFlags(h)
 		s.Args = append(append(written, s.Args...), api.Arg{Name: "config", Value: ConfigFile})
 	}
-	if s.Config, s.Err = mergedConfig(h, s.Args); s.Err != nil {
+	paths, listErr := dropIns(h, s.Args.Get("config-dir"))
+	s.Config, s.Err = readView(h, append([]string{s.Args.Get("config")}, paths...)...)
+	if s.Err = cmp.Or(listErr, s.Err); s.Err != nil {
 		s.Config, s.Managed = &kubeletapi.KubeletConfiguration{}, false
 	}
 	return s
@@ -54,7 +59,9 @@ func unitArgs(h *host.Host, properties string) api.Args {
 			_, command, _ = strings.Cut(value, "argv[]=")
 			command, _, _ = strings.Cut(command, " ;")
 		case "Environment":
-			for _, assignment := range splitQuoted(value) {
+			// Of a line with an open quote, the words before it count.
+			assignments, _ := shlex.Split(value)
+			for _, assignment := range assignments {
 				name, value, _ := strings.Cut(assignment, "=")
 				variables[name] = value
 			}
@@ -63,35 +70,13 @@ func unitArgs(h *host.Host, properties string) api.Args {
 			data, _ := h.ReadFile(path)
 			for assignment := range strings.Lines(strings.ReplaceAll(string(data), "\\\n", "")) {
 				name, value, _ := strings.Cut(strings.TrimSpace(assignment), "=")
-				fromFiles[name] = strings.Join(splitQuoted(value), " ")
+				words, _ := shlex.Split(value)
+				fromFiles[name] = strings.Join(words, " ")
 			}
 		}
 	}
-	return api.ParseArgs(strings.Fields(os.Expand(command, func(name string) string {
-		if value, isSet := fromFiles[name]; isSet {
-			return value
-		}
-		return variables[name]
-	})))
-}
-
-// splitQuoted splits at the spaces that are outside quotes, and drops the quotes.
-func splitQuoted(text string) []string {
-	words := []string{""}
-	var quote rune
-	for _, r := range text {
-		switch {
-		case r == quote:
-			quote = 0
-		case quote == 0 && (r == '"' || r == '\''):
-			quote = r
-		case quote == 0 && r == ' ':
-			words = append(words, "")
-		default:
-			words[len(words)-1] += string(r)
-		}
-	}
-	return words
+	maps.Copy(variables, fromFiles)
+	return api.ParseArgs(strings.Fields(os.Expand(command, func(name string) string { return variables[name] })))
 }
 
 // dropIns lists the files that the kubelet reads below dir, in its order.
@@ -112,28 +97,6 @@ func dropIns(h *host.Host, dir string) (paths []string, err error) {
 	return paths, err
 }
 
-func mergedConfig(h *host.Host, args api.Args) (*kubeletapi.KubeletConfiguration, error) {
-	paths, err := dropIns(h, args.Get("config-dir"))
-	if err != nil {
-		return nil, err
-	}
-	var merged api.Document
-	for _, path := range append([]string{args.Get("config")}, paths...) {
-		data, err := h.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		doc, err := api.ParseDocument(data)
-		if err == nil {
-			merged, err = merged.With(doc)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-	}
-	return merged.AsKubelet()
-}
-
 // Socket is where the kubelet looks for its runtime.
 func (s Settings) Socket() string {
 	return cmp.Or(s.Args.Get(SocketFlag), s.Config.ContainerRuntimeEndpoint, api.DefaultCRISocket)
@@ -143,6 +106,9 @@ func (s Settings) Socket() string {
 func (s Settings) CgroupDriver() string {
 	return cmp.Or(s.Args.Get("cgroup-driver"), s.Config.CgroupDriver, "cgroupfs")
 }
+
+// SwapAdvice says what to do about swap that the kubelet refuses.
+const SwapAdvice = "run swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration"
 
 // RefusesSwap reports whether the kubelet exits on a machine with swap.
 func (s Settings) RefusesSwap() bool { return s.isOn("fail-swap-on", s.Config.FailSwapOn, true) }
@@ -157,18 +123,13 @@ func (s Settings) isOn(flag string, field *bool, byDefault bool) bool {
 	if value, err := strconv.ParseBool(s.Args.Get(flag)); err == nil {
 		return value
 	}
-	if field != nil {
-		return *field
-	}
-	return byDefault
+	return lo.FromPtrOr(field, byDefault)
 }
 
 // HealthURL returns the kubelet's health endpoint, or "" if that is turned off.
 func (s Settings) HealthURL() string {
-	endpoint := api.Endpoint{Host: cmp.Or(s.Args.Get("healthz-bind-address"), s.Config.HealthzBindAddress, "127.0.0.1"), Port: defaultHealthzPort}
-	if s.Config.HealthzPort != nil {
-		endpoint.Port = *s.Config.HealthzPort
-	}
+	endpoint := api.Endpoint{Host: cmp.Or(s.Args.Get("healthz-bind-address"), s.Config.HealthzBindAddress, "127.0.0.1")}
+	endpoint.Port = lo.FromPtrOr(s.Config.HealthzPort, defaultHealthzPort)
 	if s.Args.Has("healthz-port") {
 		_, _ = fmt.Sscan(s.Args.Get("healthz-port"), &endpoint.Port)
 	}

@@ -2,12 +2,12 @@ package manifest
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/yaml"
@@ -15,6 +15,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/machine/pki"
 )
 
@@ -23,6 +24,11 @@ const Dir = "/etc/kubernetes/manifests"
 
 // Path is where a component's manifest lies.
 func Path(component release.Component) string { return filepath.Join(Dir, string(component)+".yaml") }
+
+// Paths returns the Path of each component.
+func Paths(components []release.Component) []string {
+	return lo.Map(components, func(component release.Component, _ int) string { return Path(component) })
+}
 
 // Present lists the components that have a manifest here, etcd first.
 func Present(h *host.Host) []release.Component {
@@ -63,10 +69,7 @@ func Read(h host.Reader, component release.Component) (*corev1.Pod, error) {
 		return nil, err
 	}
 	pod, err := Parse(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", Path(component), err)
-	}
-	return pod, nil
+	return pod, report.Wrap(err, "%s", Path(component))
 }
 
 // Parse reads a manifest, which has at least one container.

@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"net/url"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 )
 
 // Container returns the component's own container, which a patch may have given company.
@@ -78,11 +78,20 @@ func InputFiles(pod *corev1.Pod) []string {
 	return files
 }
 
-// EtcdDataDir returns the host directory in which an etcd pod keeps its data, or "".
-func EtcdDataDir(pod *corev1.Pod) string {
-	dir, _ := HostPath(pod, Args(pod).Get("data-dir"))
-	return dir
+// FileOf returns where the path that one of the component's flags names lies on the host, or "".
+func FileOf(pod *corev1.Pod, flag string) string {
+	path, _ := HostPath(pod, Args(pod).Get(flag))
+	return path
 }
+
+// CertificatesDir returns the host directory from which an API server's pod takes its keys, or "".
+func CertificatesDir(pod *corev1.Pod) string {
+	dir, _ := filepath.Split(FileOf(pod, "kubelet-client-key"))
+	return strings.TrimSuffix(dir, "/")
+}
+
+// EtcdDataDir returns the host directory in which an etcd pod keeps its data, or "".
+func EtcdDataDir(pod *corev1.Pod) string { return FileOf(pod, "data-dir") }
 
 // Release returns the version of this node's API server, by its manifest.
 func Release(h *host.Host) (release.Release, error) {
@@ -96,10 +105,7 @@ func Release(h *host.Host) (release.Release, error) {
 // ReleaseOf returns the Kubernetes version that a pod's image tag names.
 func ReleaseOf(pod *corev1.Pod) (release.Release, error) {
 	found, err := release.Parse(strings.ReplaceAll(Tag(pod), "_", "+"))
-	if err != nil {
-		return found, fmt.Errorf("the image of %s: %w", pod.Name, err)
-	}
-	return found, nil
+	return found, report.Wrap(err, "the image of %s", pod.Name)
 }
 
 // LocalAPI returns where an API server's pod listens.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -151,11 +152,7 @@ func (p probes) addTo(container *corev1.Container, node *api.Node) {
 
 // lastByName keeps the last item of each name, in name order.
 func lastByName[T corev1.EnvVar | api.HostPathMount](items []T, name func(T) string) []T {
-	byName := map[string]T{}
-	for _, item := range items {
-		byName[name(item)] = item
-	}
-	return slices.SortedFunc(maps.Values(byName), func(a, b T) int { return strings.Compare(name(a), name(b)) })
+	return slices.SortedFunc(maps.Values(lo.KeyBy(items, name)), func(a, b T) int { return strings.Compare(name(a), name(b)) })
 }
 
 func cpu(quantity string) corev1.ResourceList {
@@ -163,11 +160,7 @@ func cpu(quantity string) corev1.ResourceList {
 }
 
 func flags(values map[string]string) api.Args {
-	var args api.Args
-	for name, value := range values {
-		args = append(args, api.Arg{Name: name, Value: value})
-	}
-	return args
+	return lo.MapToSlice(values, func(name, value string) api.Arg { return api.Arg{Name: name, Value: value} })
 }
 
 func directory(name, path string, readOnly bool) api.HostPathMount {

@@ -24,36 +24,32 @@ var proxySet = regexp.MustCompile(`^KUBE-(6-)?(CLUSTER-IP|EXTERNAL-IP|LOAD-BALAN
 // Clean removes kube-proxy's rules, in whichever mode it ran, and the CNI config.
 func Clean(ctx context.Context, h *host.Host) error {
 	var failures []error
+	remove := func(what, input, program string, args ...string) {
+		failures = append(failures, h.Run(ctx, host.Change{Verb: host.Remove, Target: what}, input, program, args...))
+	}
 	for _, program := range []string{"iptables-nft", "ip6tables-nft", "iptables-legacy", "ip6tables-legacy", "iptables", "ip6tables"} {
 		// A backend that is absent, or that the kernel lacks, has no rules.
 		saved, _ := h.Output(ctx, program+"-save")
 		if script := removal(saved); script != "" {
-			failures = append(failures, remove(ctx, h, "kube-proxy's rules in "+program, script, program+"-restore", "--noflush", "--wait"))
+			remove("kube-proxy's rules in "+program, script, program+"-restore", "--noflush", "--wait")
 		}
 	}
 	for _, family := range []string{"ip", "ip6"} {
 		if _, err := h.Output(ctx, "nft", "list", "table", family, "kube-proxy"); err == nil {
-			failures = append(failures, remove(ctx, h, "the nftables table "+family+" kube-proxy", "", "nft", "delete", "table", family, "kube-proxy"))
+			remove("the nftables table "+family+" kube-proxy", "", "nft", "delete", "table", family, "kube-proxy")
 		}
 	}
 	sets, _ := h.Output(ctx, "ipset", "list", "-name")
 	for _, set := range strings.Fields(sets) {
 		if proxySet.MatchString(set) {
-			failures = append(failures, remove(ctx, h, "the ipset "+set, "", "ipset", "destroy", set))
+			remove("the ipset "+set, "", "ipset", "destroy", set)
 		}
 	}
 	if h.Exists("/sys/class/net/" + ipvsLink) {
 		h.Log.Warnf("IPVS virtual servers stay, since they cannot be told from other software's; `ipvsadm --clear` removes them all")
-		failures = append(failures, remove(ctx, h, "the interface "+ipvsLink, "", "ip", "link", "delete", ipvsLink))
+		remove("the interface "+ipvsLink, "", "ip", "link", "delete", ipvsLink)
 	}
 	return errors.Join(append(failures, h.Empty(ctx, cniConfigDir))...)
-}
-
-func remove(ctx context.Context, h *host.Host, what, input, program string, args ...string) error {
-	return h.Apply(ctx, host.Change{Verb: host.Remove, Target: what}, func() error {
-		_, err := h.Pipe(ctx, input, program, args...)
-		return err
-	})
 }
 
 // removal turns the output of iptables-save into a script that deletes kube-proxy's chains and the jumps to them.

@@ -48,12 +48,8 @@ func (s *Set) Kubelet(log *report.Log, doc api.Document) (api.Document, error) {
 		doc = api.Document("{}")
 	}
 	return s.apply(log, kubeletTarget, doc, func(patched []byte) []string {
-		var faults []string
 		fatal, _ := validate.Config(&api.Config{Kubelet: patched}, validate.Machine{}).Split(api.Error)
-		for _, problem := range fatal {
-			faults = append(faults, problem.String())
-		}
-		return faults
+		return fatal.Lines()
 	})
 }
 
@@ -73,10 +69,7 @@ func applyTyped[T corev1.Pod | appsv1.Deployment | appsv1.DaemonSet](s *Set, log
 		}
 		return faults(result)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return result, nil
+	return result, err
 }
 
 // apply runs a target's patches over data. Only the end result must be sound, since one patch may

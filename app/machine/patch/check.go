@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -130,12 +131,7 @@ func (f *faults) probe(name string, probe *corev1.Probe, ports map[string]bool) 
 	if probe == nil {
 		return
 	}
-	handlers := 0
-	for _, isSet := range []bool{probe.Exec != nil, probe.HTTPGet != nil, probe.TCPSocket != nil, probe.GRPC != nil} {
-		if isSet {
-			handlers++
-		}
-	}
+	handlers := lo.Count([]bool{probe.Exec != nil, probe.HTTPGet != nil, probe.TCPSocket != nil, probe.GRPC != nil}, true)
 	f.addIf(handlers == 0, "the %s has none of httpGet, tcpSocket, exec and grpc", name)
 	f.addIf(handlers > 1, "the %s has two handlers; set the old one to null", name)
 	var port intstr.IntOrString

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
@@ -75,8 +76,9 @@ func Load(h *host.Host, dir string) (*Set, error) {
 	if dir == "" {
 		return set, nil
 	}
-	names, err := h.List(dir)
-	if err == nil && len(names) == 0 && !h.Exists(dir) {
+	// Editors and ConfigMap volumes keep hidden files of their own.
+	paths, err := h.Visible(dir)
+	if err == nil && len(paths) == 0 && !h.Exists(dir) {
 		err = fs.ErrNotExist
 	}
 	if err != nil {
@@ -84,11 +86,8 @@ func Load(h *host.Host, dir string) (*Set, error) {
 			"name a directory of patch files in --patches or patches.directory")
 	}
 	var problems api.Problems
-	for _, name := range names {
-		// Editors and ConfigMap volumes keep hidden files of their own.
-		if !strings.HasPrefix(name, ".") {
-			problems = append(problems, set.add(h, filepath.Join(dir, name))...)
-		}
+	for _, path := range paths {
+		problems = append(problems, set.add(h, path)...)
 	}
 	fatal, warnings := problems.Split(api.Error)
 	for _, warning := range warnings {
@@ -186,10 +185,5 @@ func parseName(name string) (target, style, error) {
 }
 
 func targetNames() []string {
-	var names []string
-	for known := range schemas {
-		names = append(names, string(known))
-	}
-	slices.Sort(names)
-	return names
+	return slices.Sorted(slices.Values(lo.MapToSlice(schemas, func(known target, _ reflect.Type) string { return string(known) })))
 }

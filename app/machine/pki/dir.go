@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/tls"
@@ -50,90 +51,80 @@ func (d Dir) Authority(h *host.Host, file string) (*Authority, error) {
 	if !bundle[0].IsCA {
 		return nil, fmt.Errorf("%s is not the certificate of an authority", d.Cert(file))
 	}
-	key, err := ReadKey(h, d.Key(file))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return &Authority{File: file, Bundle: bundle}, nil
-	case err != nil:
-		return nil, err
-	case !KeyFits(key, bundle[0]):
-		return nil, report.WithFix(fmt.Errorf("%s is not the key of %s", d.Key(file), d.Cert(file)),
-			"put the matching pair in place; in a bundle, the signing certificate comes first")
+	key, err := d.KeyOf(h, file, bundle[0])
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, report.WithFix(err, "put the matching pair in place; in a bundle, the signing certificate comes first")
 	}
 	return &Authority{File: file, Bundle: bundle, Key: key}, nil
 }
 
+// KeyOf loads the key that lies beside a certificate, and checks that it is that certificate's.
+func (d Dir) KeyOf(h *host.Host, file string, cert *x509.Certificate) (crypto.Signer, error) {
+	key, err := ReadKey(h, d.Key(file))
+	if err == nil && !KeyFits(key, cert) {
+		return nil, fmt.Errorf("%s is not the key of %s", d.Key(file), d.Cert(file))
+	}
+	return key, err
+}
+
 // ReadCerts loads a certificate file.
 func ReadCerts(h *host.Host, path string) ([]*x509.Certificate, error) {
-	data, err := h.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	certs, err := ParseCerts(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return certs, nil
+	return read(h, path, ParseCerts)
 }
 
 // ReadKey loads a private key file.
-func ReadKey(h *host.Host, path string) (crypto.Signer, error) {
+func ReadKey(h *host.Host, path string) (crypto.Signer, error) { return read(h, path, ParseKey) }
+
+func read[T any](h *host.Host, path string, parse func([]byte) (T, error)) (parsed T, err error) {
 	data, err := h.ReadFile(path)
 	if err != nil {
-		return nil, err
+		return parsed, err
 	}
-	key, err := ParseKey(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return key, nil
+	parsed, err = parse(data)
+	return parsed, report.Wrap(err, "%s", path)
 }
 
-// ClientTLS returns the settings for a mutually authenticated connection.
+// ClientTLS returns the settings of a client that trusts the authorities at caPath and shows that pair. A path may be empty.
 func ClientTLS(h *host.Host, caPath, certPath, keyPath string) (*tls.Config, error) {
-	authorities, err := ReadCerts(h, caPath)
-	if err != nil {
-		return nil, err
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if caPath != "" {
+		authorities, err := ReadCerts(h, caPath)
+		if config.RootCAs = Pool(authorities); err != nil {
+			return nil, err
+		}
 	}
-	chain, err := ReadCerts(h, certPath)
-	if err != nil {
-		return nil, err
+	if certPath == "" {
+		return config, nil
 	}
-	key, err := ReadKey(h, keyPath)
-	if err != nil {
-		return nil, err
-	}
-	return clientTLS(authorities, chain, key), nil
+	pair, err := ReadPair(h, certPath, keyPath)
+	config.Certificates = []tls.Certificate{pair}
+	return config, err
+}
+
+// ReadPair loads a certificate and its key, which must belong together.
+func ReadPair(h host.Reader, certPath, keyPath string) (tls.Certificate, error) {
+	certPEM, certErr := h.ReadFile(certPath)
+	keyPEM, keyErr := h.ReadFile(keyPath)
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	return pair, cmp.Or(certErr, keyErr, report.Wrap(err, "%s and %s are not a pair", certPath, keyPath))
 }
 
 // EtcdClientTLS is for slipway's own calls to etcd. If the certificate on disk has expired or is unusable, it signs
 // one that is never written: a check of the quorum must not fail for want of it.
 func (d Dir) EtcdClientTLS(h *host.Host) (*tls.Config, error) {
-	stored, storedErr := ClientTLS(h, d.Cert(EtcdCA), d.Cert(EtcdHealth), d.Key(EtcdHealth))
-	if storedErr == nil && time.Now().Before(stored.Certificates[0].Leaf.NotAfter) {
-		return stored, nil
+	config, storedErr := ClientTLS(h, d.Cert(EtcdCA), d.Cert(EtcdHealth), d.Key(EtcdHealth))
+	if config == nil || storedErr == nil && time.Now().Before(config.Certificates[0].Leaf.NotAfter) {
+		return config, storedErr
 	}
 	ca, err := d.Authority(h, EtcdCA)
 	if err != nil || ca.Key == nil {
-		return stored, storedErr
+		return config, storedErr
 	}
-	key, err := NewKey(api.ECDSAP256)
-	if err != nil {
-		return nil, err
+	certPEM, keyPEM, err := ca.NewPair(Identity{CommonName: etcdHealthUser, Usages: ClientUsage}, api.ECDSAP256, 24*time.Hour)
+	if err == nil {
+		config.Certificates[0], err = tls.X509KeyPair(certPEM, keyPEM)
 	}
-	cert, err := ca.Sign(Identity{CommonName: etcdHealthUser, Usages: ClientUsage}, key, 24*time.Hour)
-	if err != nil {
-		return nil, err
-	}
-	return clientTLS(ca.Bundle, []*x509.Certificate{cert}, key), nil
-}
-
-func clientTLS(authorities, chain []*x509.Certificate, key crypto.Signer) *tls.Config {
-	pair := tls.Certificate{PrivateKey: key, Leaf: chain[0]}
-	for _, cert := range chain {
-		pair.Certificate = append(pair.Certificate, cert.Raw)
-	}
-	return &tls.Config{RootCAs: Pool(authorities), Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
+	return config, err
 }
 
 // Pool returns a pool of the certificates.
@@ -150,23 +141,15 @@ func WriteCert(ctx context.Context, h *host.Host, path string, certs ...*x509.Ce
 	return h.WriteFile(ctx, host.File{Path: path, Data: EncodeCerts(certs...), Mode: host.Public, Opaque: true})
 }
 
-func writeKey(ctx context.Context, h *host.Host, path string, key crypto.Signer) error {
-	data, err := EncodeKey(key)
-	if err != nil {
-		return err
-	}
-	return h.WriteFile(ctx, host.File{Path: path, Data: data, Mode: host.Private, Opaque: true})
-}
-
 // EnsureKey returns the key at path, making one if there is none. A key that a killed run
 // left without its certificate is thereby used, not replaced.
 func EnsureKey(ctx context.Context, h *host.Host, path string, algorithm api.KeyAlgorithm) (crypto.Signer, error) {
-	key, err := ReadKey(h, path)
-	if !errors.Is(err, fs.ErrNotExist) {
+	if key, err := ReadKey(h, path); !errors.Is(err, fs.ErrNotExist) {
 		return key, err
 	}
-	if key, err = NewKey(algorithm); err != nil {
+	key, keyPEM, err := NewKey(algorithm)
+	if err != nil {
 		return nil, err
 	}
-	return key, writeKey(ctx, h, path, key)
+	return key, h.WriteFile(ctx, host.Secret(path, keyPEM))
 }

@@ -79,7 +79,7 @@ func EnsureServiceAccountKey(ctx context.Context, h *host.Host, cluster *api.Clu
 	if err != nil {
 		return err
 	}
-	return h.WriteFile(ctx, host.File{Path: dir.PublicKey(ServiceAccount), Data: public, Mode: host.Private, Opaque: true})
+	return h.WriteFile(ctx, host.Secret(dir.PublicKey(ServiceAccount), public))
 }
 
 // WarnIfOutlivesCA tells the operator about a certificate that will stop working before its own date.
@@ -140,14 +140,8 @@ func checkPair(h *host.Host, dir Dir, spec Spec, ca *Authority, chain []*x509.Ce
 	if err := ca.Issued(chain); err != nil {
 		return fmt.Errorf("%s is %w", dir.Cert(spec.File), err)
 	}
-	key, err := ReadKey(h, dir.Key(spec.File))
-	if err != nil {
-		return err
-	}
-	if !KeyFits(key, chain[0]) {
-		return fmt.Errorf("%s is not the key of %s", dir.Key(spec.File), dir.Cert(spec.File))
-	}
-	return nil
+	_, err := dir.KeyOf(h, spec.File, chain[0])
+	return err
 }
 
 func warnOfDates(h *host.Host, path string, cert *x509.Certificate) {

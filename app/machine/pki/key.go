@@ -11,44 +11,39 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/samber/lo"
 	"k8s.io/client-go/util/keyutil"
 
 	"slipway/api"
 )
 
-// NewKey generates a private key.
-func NewKey(algorithm api.KeyAlgorithm) (crypto.Signer, error) {
-	switch algorithm {
-	case api.RSA2048:
-		return rsa.GenerateKey(rand.Reader, 2048)
-	case api.RSA3072:
-		return rsa.GenerateKey(rand.Reader, 3072)
-	case api.RSA4096:
-		return rsa.GenerateKey(rand.Reader, 4096)
-	case api.ECDSAP256:
-		return ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	case api.ECDSAP384:
-		return ecdsa.GenerateKey(elliptic.P384(), rand.Reader)
-	}
-	return nil, fmt.Errorf("unknown key algorithm %q", algorithm)
-}
+var (
+	rsaBits = map[api.KeyAlgorithm]int{api.RSA2048: 2048, api.RSA3072: 3072, api.RSA4096: 4096}
+	curves  = map[api.KeyAlgorithm]elliptic.Curve{api.ECDSAP256: elliptic.P256(), api.ECDSAP384: elliptic.P384()}
+)
 
-// NewKeyPEM is NewKey, as PEM.
-func NewKeyPEM(algorithm api.KeyAlgorithm) ([]byte, error) {
-	key, err := NewKey(algorithm)
-	if err != nil {
-		return nil, err
+// NewKey generates a private key, and also returns it as PEM.
+func NewKey(algorithm api.KeyAlgorithm) (key crypto.Signer, keyPEM []byte, err error) {
+	if bits := rsaBits[algorithm]; bits > 0 {
+		key, err = rsa.GenerateKey(rand.Reader, bits)
+	} else if curve := curves[algorithm]; curve != nil {
+		key, err = ecdsa.GenerateKey(curve, rand.Reader)
+	} else {
+		err = fmt.Errorf("unknown key algorithm %q", algorithm)
 	}
-	return EncodeKey(key)
+	if err == nil {
+		keyPEM, err = EncodeKey(key)
+	}
+	return key, keyPEM, err
 }
 
 // AlgorithmOf names the algorithm of a certificate's key, or returns "" for one that NewKey cannot make.
 func AlgorithmOf(cert *x509.Certificate) api.KeyAlgorithm {
 	switch key := cert.PublicKey.(type) {
 	case *rsa.PublicKey:
-		return map[int]api.KeyAlgorithm{2048: api.RSA2048, 3072: api.RSA3072, 4096: api.RSA4096}[key.N.BitLen()]
+		return lo.Invert(rsaBits)[key.N.BitLen()]
 	case *ecdsa.PublicKey:
-		return map[elliptic.Curve]api.KeyAlgorithm{elliptic.P256(): api.ECDSAP256, elliptic.P384(): api.ECDSAP384}[key.Curve]
+		return lo.Invert(curves)[key.Curve]
 	}
 	return ""
 }

@@ -6,16 +6,16 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/hex"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	certutil "k8s.io/client-go/util/cert"
 
+	"slipway/api"
 	"slipway/app/base/report"
 )
 
@@ -39,6 +39,19 @@ func (a *Authority) Sign(identity Identity, key crypto.Signer, validity time.Dur
 			"put the key in place, or have your CA sign the requests that `slipway certs generate-csr` writes")
 	}
 	return sign(template(identity, validity), a.Bundle[0], key, a.Key)
+}
+
+// NewPair issues a certificate for a new key, and returns both as PEM.
+func (a *Authority) NewPair(identity Identity, algorithm api.KeyAlgorithm, validity time.Duration) (certPEM, keyPEM []byte, err error) {
+	key, keyPEM, err := NewKey(algorithm)
+	if err != nil {
+		return nil, nil, err
+	}
+	cert, err := a.Sign(identity, key, validity)
+	if err != nil {
+		return nil, nil, err
+	}
+	return EncodeCerts(cert), keyPEM, nil
 }
 
 // Issued reports, as an error, whether chain[0] was signed by this authority, directly or through
@@ -111,29 +124,20 @@ func ParseCerts(data []byte) ([]*x509.Certificate, error) {
 
 // EncodeCerts writes certificates as PEM.
 func EncodeCerts(certs ...*x509.Certificate) []byte {
-	var text []byte
-	for _, cert := range certs {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: cert.Raw})...)
-	}
+	// Only the buffer could fail, and it does not.
+	text, _ := certutil.EncodeCertificates(certs...)
 	return text
 }
 
 // Pin is the hash by which a joining node recognises an authority.
 func Pin(cert *x509.Certificate) string {
-	sum := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
-	return "sha256:" + hex.EncodeToString(sum[:])
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(cert.RawSubjectPublicKeyInfo))
 }
 
 // Pins returns the Pin of each certificate.
 func Pins(certs []*x509.Certificate) []string {
-	pins := make([]string, len(certs))
-	for i, cert := range certs {
-		pins[i] = Pin(cert)
-	}
-	return pins
+	return lo.Map(certs, func(cert *x509.Certificate, _ int) string { return Pin(cert) })
 }
 
 // ShareAuthority reports whether two bundles have a key in common.
-func ShareAuthority(a, b []*x509.Certificate) bool {
-	return slices.ContainsFunc(a, func(cert *x509.Certificate) bool { return slices.Contains(Pins(b), Pin(cert)) })
-}
+func ShareAuthority(a, b []*x509.Certificate) bool { return lo.Some(Pins(a), Pins(b)) }

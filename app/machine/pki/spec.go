@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 )
 
@@ -138,17 +140,15 @@ func etcdMember(node *api.Node, extra []string) Identity {
 	return Identity{CommonName: node.Registration.Name, Usages: peerUsage, SANs: append(sans, extra...)}
 }
 
-// canonicalSANs lower-cases names, gives each address one spelling, and drops repeats.
-func canonicalSANs(sans []string) []string {
-	var canonical []string
-	for _, san := range sans {
-		san = strings.ToLower(san)
-		if address, err := netip.ParseAddr(san); err == nil {
-			san = address.Unmap().String()
-		}
-		if san != "" && !slices.Contains(canonical, san) {
-			canonical = append(canonical, san)
-		}
+// CanonicalSAN lower-cases a name, and gives an address its one spelling.
+func CanonicalSAN(san string) string {
+	if address, err := netip.ParseAddr(san); err == nil {
+		return address.Unmap().String()
 	}
-	return canonical
+	return strings.ToLower(san)
+}
+
+// canonicalSANs also drops repeats.
+func canonicalSANs(sans []string) []string {
+	return lo.Compact(lo.UniqMap(sans, func(san string, _ int) string { return CanonicalSAN(san) }))
 }

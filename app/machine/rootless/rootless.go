@@ -91,7 +91,7 @@ func RemoveAccounts(ctx context.Context, h *host.Host) error {
 		if _, found := lookup(h, database, name); !found {
 			return nil
 		}
-		return run(ctx, h, host.Change{Verb: host.Delete, Target: name + " in " + database}, program, name)
+		return h.Run(ctx, host.Change{Verb: host.Delete, Target: name + " in " + database}, "", program, name)
 	}
 	for _, component := range manifest.All {
 		if err := remove(Users, accounts[component], "userdel"); err != nil {
@@ -133,7 +133,7 @@ func ensure(ctx context.Context, h *host.Host, database, name, program string, a
 	if id, found := lookup(h, database, name); found {
 		return id, nil
 	}
-	if err := run(ctx, h, host.Change{Verb: host.Add, Target: name + " to " + database}, program, args...); err != nil {
+	if err := h.Run(ctx, host.Change{Verb: host.Add, Target: name + " to " + database}, "", program, args...); err != nil {
 		return 0, err
 	}
 	id, found := lookup(h, database, name)
@@ -141,13 +141,6 @@ func ensure(ctx context.Context, h *host.Host, database, name, program string, a
 		return 0, fmt.Errorf("%s did not add %s to %s", program, name, database)
 	}
 	return id, nil
-}
-
-func run(ctx context.Context, h *host.Host, change host.Change, program string, args ...string) error {
-	return h.Apply(ctx, change, func() error {
-		_, err := h.Output(ctx, program, args...)
-		return err
-	})
 }
 
 func lookup(h host.Reader, database, name string) (id int, found bool) {

@@ -1,19 +1,20 @@
 package addon
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/coredns/corefile-migration/migration"
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"slipway/api"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/client/cluster"
 	"slipway/app/machine/patch"
 )
@@ -50,16 +51,11 @@ func (l LiveDNS) Installed() bool { return l.replicas != nil && l.config[corefil
 // DNSObjects returns CoreDNS as it should be, given what is live: the number of replicas stays,
 // and a Corefile that somebody edited is migrated rather than replaced.
 func DNSObjects(h *host.Host, node *api.Node, patches *patch.Set, live LiveDNS) ([]cluster.Object, error) {
-	replicas := live.replicas
-	if replicas == nil {
-		replicas = new(int32(2))
-	}
-	deployment, err := patches.CoreDNS(h.Log, dnsDeployment(node, replicas))
+	deployment, err := patches.CoreDNS(h.Log, dnsDeployment(node, cmp.Or(live.replicas, new(int32(2)))))
 	if err != nil {
 		return nil, err
 	}
-	configMap := &corev1.ConfigMap{ObjectMeta: cluster.System(dnsName), Data: map[string]string{}}
-	maps.Copy(configMap.Data, live.config)
+	configMap := &corev1.ConfigMap{ObjectMeta: cluster.System(dnsName), Data: lo.Assign(live.config)}
 	old := live.config[corefileKey]
 	if configMap.Data[corefileKey], err = live.Corefile(node); err != nil {
 		h.Log.Warnf("keeping the Corefile as it is: %v", err)
@@ -80,19 +76,12 @@ func (l LiveDNS) Corefile(node *api.Node) (string, error) {
 	if !needed {
 		return old, nil
 	}
-	notices, err := migration.Deprecated(from, to, old)
-	if err != nil {
-		return old, fmt.Errorf("cannot migrate from CoreDNS %s to %s: %w", from, to, err)
-	}
 	// Migrating drops comments, so it is done only when something must change.
-	if len(notices) == 0 {
+	if notices, err := migration.Deprecated(from, to, old); err == nil && len(notices) == 0 {
 		return old, nil
 	}
 	migrated, err := migration.Migrate(from, to, old, false)
-	if err != nil {
-		return old, fmt.Errorf("cannot migrate from CoreDNS %s to %s: %w", from, to, err)
-	}
-	return migrated, nil
+	return migrated, report.Wrap(err, "cannot migrate from CoreDNS %s to %s", from, to)
 }
 
 // UnknownPlugins lists what the migration does not understand in the Corefile, and leaves as it is.

@@ -2,7 +2,6 @@ package addon
 
 import (
 	_ "embed"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -49,67 +48,30 @@ users:
     tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token`
 
 // ProxyConfig returns kube-proxy's configuration: the user's, with defaults.
-func ProxyConfig(node *api.Node) (api.Document, error) {
-	given, err := node.Proxy.AsProxy()
-	if err != nil {
-		return nil, err
+func ProxyConfig(node *api.Node) api.Document {
+	// Both are JSON objects.
+	doc, _ := api.ParseDocument(proxySkeleton)
+	doc, _ = doc.With(node.Proxy)
+	if strings.Contains(node.Local.AdvertiseAddress, ":") {
+		doc = doc.Default("bindAddress", "::")
 	}
-	var defaults struct {
-		BindAddress      string `json:"bindAddress,omitempty"`
-		ClusterCIDR      string `json:"clusterCIDR,omitempty"`
-		Mode             string `json:"mode,omitempty"`
-		ClientConnection struct {
-			Kubeconfig string `json:"kubeconfig,omitempty"`
-		} `json:"clientConnection"`
-	}
-	if given.BindAddress == "" {
-		defaults.BindAddress = "0.0.0.0"
-		if strings.Contains(node.Local.AdvertiseAddress, ":") {
-			defaults.BindAddress = "::"
-		}
-	}
-	if given.ClusterCIDR == "" {
-		defaults.ClusterCIDR = node.Cluster.Networking.PodSubnet
-	}
-	if given.Mode == "" {
-		defaults.Mode = node.Release.ProxyMode
-	}
-	if given.ClientConnection.Kubeconfig == "" {
-		defaults.ClientConnection.Kubeconfig = proxyConfigDir + "/" + ProxyKubeconfigKey
-	}
-	top, err := json.Marshal(defaults)
-	if err != nil {
-		return nil, err
-	}
-	doc, err := api.ParseDocument(proxySkeleton)
-	if err != nil {
-		return nil, err
-	}
-	if doc, err = doc.With(node.Proxy); err != nil {
-		return nil, err
-	}
-	return doc.With(top)
+	return doc.Default("bindAddress", "0.0.0.0").
+		Default("clusterCIDR", node.Cluster.Networking.PodSubnet).
+		Default("mode", node.Release.ProxyMode).
+		Default("clientConnection.kubeconfig", proxyConfigDir+"/"+ProxyKubeconfigKey)
 }
 
 // ProxyConfigMap returns kube-proxy's configuration and kubeconfig.
-func ProxyConfigMap(node *api.Node) (*corev1.ConfigMap, error) {
-	doc, err := ProxyConfig(node)
-	if err != nil {
-		return nil, err
-	}
-	text, err := doc.YAML()
-	if err != nil {
-		return nil, err
-	}
+func ProxyConfigMap(node *api.Node) *corev1.ConfigMap {
 	configMap := &corev1.ConfigMap{ObjectMeta: cluster.System(cluster.ProxyName), Data: map[string]string{
-		cluster.ProxyKey:   strings.TrimSuffix(string(text), "\n"),
+		cluster.ProxyKey:   strings.TrimSuffix(string(ProxyConfig(node).YAML()), "\n"),
 		ProxyKubeconfigKey: fmt.Sprintf(proxyKubeconfig, node.ClusterEndpoint().URL()),
 	}}
 	configMap.Labels = map[string]string{"app": cluster.ProxyName}
 	if node.Proxy == nil {
 		cluster.MarkGenerated(configMap)
 	}
-	return configMap, nil
+	return configMap
 }
 
 // ProxyObjects returns all of kube-proxy but its ConfigMap. env holds its HTTP proxy settings.

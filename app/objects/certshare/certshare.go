@@ -4,6 +4,7 @@ package certshare
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -151,12 +152,8 @@ func ensureOwner(ctx context.Context, h *host.Host, client *cluster.Client) (*co
 		return nil, err
 	}
 	owner := api.BootstrapToken{Description: ownerDescription, TTL: &metav1.Duration{Duration: Lifetime}}
-	var found bool
-	if owner.Token, found = token.FindLive(live, owner); !found {
-		if owner.Token, err = token.Generate(); err != nil {
-			return nil, err
-		}
-	}
+	earlier, _ := token.FindLive(live, owner)
+	owner.Token = cmp.Or(earlier, token.Generate())
 	secret := token.Secret(owner, time.Now())
 	if err := client.Ensure(ctx, h, secret); err != nil {
 		return nil, err

@@ -62,11 +62,7 @@ func byFile(ctx context.Context, h *host.Host, source string, timeout time.Durat
 // ReadFile loads a discovery file from a path or an HTTPS URL, with the files that it names embedded.
 func ReadFile(ctx context.Context, h *host.Host, source string, timeout time.Duration) (*kubeconfig.File, error) {
 	if !strings.HasPrefix(source, "https://") {
-		file, err := kubeconfig.Load(h, strings.TrimPrefix(source, "file://"))
-		if err != nil {
-			return nil, err
-		}
-		return file.Embedded(h)
+		return kubeconfig.LoadEmbedded(h, strings.TrimPrefix(source, "file://"))
 	}
 	var body []byte
 	err := retry(ctx, h, "the discovery file", timeout, func(ctx context.Context) (err error) {

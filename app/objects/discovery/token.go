@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -83,7 +84,7 @@ func (d *tokenDiscovery) attempt(ctx context.Context) (*kubeconfig.File, error) 
 	}
 	if len(d.pins) == 0 {
 		if !isSigned {
-			return nil, d.unsigned()
+			return nil, report.WithFix(fmt.Errorf("cluster-info is not signed for the token %s: the token is unknown, has expired, or is very new", d.token.ID()), newCommand)
 		}
 		return found, nil
 	}
@@ -123,10 +124,6 @@ func (d *tokenDiscovery) askWhyUnsigned(ctx context.Context, verified *http.Clie
 	return d.rejected.Check(report.WithFix(fmt.Errorf("the token %s is unknown to the cluster, or has expired, or its secret is wrong", d.token.ID()), newCommand))
 }
 
-func (d *tokenDiscovery) unsigned() error {
-	return report.WithFix(fmt.Errorf("cluster-info is not signed for the token %s: the token is unknown, has expired, or is very new", d.token.ID()), newCommand)
-}
-
 // IsPinned reports whether one of the hashes is the authority's.
 func IsPinned(pins []string, ca *x509.Certificate) bool {
 	return slices.ContainsFunc(pins, func(pin string) bool { return strings.EqualFold(pin, pki.Pin(ca)) })
@@ -147,8 +144,6 @@ func Verify(ctx context.Context, address string, authorities []*x509.Certificate
 
 func serverURL(address string) (string, error) {
 	endpoint, err := api.ParseEndpoint(address)
-	if endpoint.Port == 0 {
-		endpoint.Port = api.DefaultBindPort
-	}
+	endpoint.Port = cmp.Or(endpoint.Port, api.DefaultBindPort)
 	return endpoint.URL(), err
 }

@@ -2,6 +2,9 @@ package identity
 
 import (
 	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/x509"
 	"os"
 	"slices"
@@ -20,7 +23,7 @@ import (
 
 func testIssuer(t *testing.T) Issuer {
 	t.Helper()
-	key := must(pki.NewKey(api.ECDSAP256))
+	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	ca := must(certutil.NewSelfSignedCACert(certutil.Config{CommonName: "kubernetes"}, key))
 	return Issuer{
 		Cluster:  &api.ClusterConfiguration{ClusterName: "kubernetes", EncryptionAlgorithm: api.ECDSAP256},
@@ -66,7 +69,7 @@ func TestDamagedFile(t *testing.T) {
 	edited := func(edit func(*kubeconfig.File)) []byte {
 		config := must(kubeconfig.Parse("", data))
 		edit(config)
-		return must(config.Bytes())
+		return config.Bytes()
 	}
 	for want, damaged := range map[string][]byte{
 		"another kind of file":               []byte("nodes: []"),

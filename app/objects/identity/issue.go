@@ -48,29 +48,16 @@ func (i Issuer) Issue(entry api.InventoryEntry) ([]byte, error) {
 		return nil, err
 	}
 	subject.Usages, subject.SANs = pki.ServerUsage, entry.Hosts()
-	serving, err := i.servingPair(subject)
+	certPEM, keyPEM, err := i.CA.NewPair(subject, i.Cluster.KeyAlgorithm(), i.Validity)
 	if err != nil {
 		return nil, err
 	}
-	extra, err := json.Marshal(extension{Version: fileVersion, ProviderID: entry.ProviderID, Serving: serving})
+	extra, err := json.Marshal(extension{Version: fileVersion, ProviderID: entry.ProviderID, Serving: append(certPEM, keyPEM...)})
 	if err != nil {
 		return nil, err
 	}
 	config.User.Extensions = map[string]runtime.Object{extensionName: &runtime.Unknown{Raw: extra, ContentType: runtime.ContentTypeJSON}}
-	return config.Bytes()
-}
-
-func (i Issuer) servingPair(subject pki.Identity) ([]byte, error) {
-	key, err := pki.NewKey(i.Cluster.KeyAlgorithm())
-	if err != nil {
-		return nil, err
-	}
-	cert, err := i.CA.Sign(subject, key, i.Validity)
-	if err != nil {
-		return nil, err
-	}
-	keyPEM, err := pki.EncodeKey(key)
-	return append(pki.EncodeCerts(cert), keyPEM...), err
+	return config.Bytes(), nil
 }
 
 // Save writes a node's identity file. It replaces only an empty file, or an earlier identity of that node.
@@ -80,5 +67,5 @@ func Save(ctx context.Context, h *host.Host, path, name string, data []byte) err
 			return report.WithFix(fmt.Errorf("%s exists, and is not an identity file of %s", path, name), "choose another path, or remove that one")
 		}
 	}
-	return h.WriteFile(ctx, host.File{Path: path, Data: data, Mode: host.Private, Opaque: true})
+	return h.WriteFile(ctx, host.Secret(path, data))
 }

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	certv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
 	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/pki"
 )
 
 var servingUsages = []certv1.KeyUsage{certv1.UsageDigitalSignature, certv1.UsageKeyEncipherment, certv1.UsageServerAuth}
@@ -77,14 +79,8 @@ func requestedHosts(spec certv1.CertificateSigningRequestSpec) ([]string, error)
 	case len(parsed.DNSNames)+len(parsed.IPAddresses) == 0:
 		return nil, errors.New("it asks for no name or address")
 	}
-	var hosts []string
-	for _, name := range parsed.DNSNames {
-		hosts = append(hosts, canonical(name))
-	}
-	for _, address := range parsed.IPAddresses {
-		hosts = append(hosts, canonical(address.String()))
-	}
-	return hosts, nil
+	requested := pki.IdentityOf(&x509.Certificate{DNSNames: parsed.DNSNames, IPAddresses: parsed.IPAddresses})
+	return lo.Map(requested.SANs, func(san string, _ int) string { return pki.CanonicalSAN(san) }), nil
 }
 
 // judgeNode applies the rules that need the cluster. node is nil if there is no such Node.

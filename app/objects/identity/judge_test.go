@@ -1,6 +1,8 @@
 package identity
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -13,7 +15,6 @@ import (
 	certv1 "k8s.io/api/certificates/v1"
 
 	"slipway/api"
-	"slipway/app/machine/pki"
 )
 
 // scene is a request that is approved, until a test changes one thing.
@@ -50,7 +51,7 @@ func (s *scene) ask(name string) {
 
 func (s *scene) request(t *testing.T) *certv1.CertificateSigningRequest {
 	t.Helper()
-	der := must(x509.CreateCertificateRequest(rand.Reader, &s.template, must(pki.NewKey(api.ECDSAP256))))
+	der := must(x509.CreateCertificateRequest(rand.Reader, &s.template, must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
 	if s.damaged {
 		der[len(der)-1]++
 	}

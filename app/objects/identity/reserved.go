@@ -26,8 +26,8 @@ type Reserved map[string]string
 // Add reserves hosts, which may have a port. One that is empty or a wildcard is skipped.
 func (r Reserved) Add(what string, hosts ...string) {
 	for _, text := range hosts {
-		if endpoint, err := api.ParseEndpoint(text); err == nil && r[canonical(endpoint.Host)] == "" {
-			r[canonical(endpoint.Host)] = what
+		if endpoint, err := api.ParseEndpoint(text); err == nil && r[pki.CanonicalSAN(endpoint.Host)] == "" {
+			r[pki.CanonicalSAN(endpoint.Host)] = what
 		}
 	}
 }
@@ -100,7 +100,7 @@ func (r Reserved) addControlPlaneNodes(ctx context.Context, h *host.Host, client
 // Check returns an error for the first host that a worker's certificate may not be valid for.
 func (r Reserved) Check(hosts []string) error {
 	for _, name := range hosts {
-		if what := r.describe(canonical(name)); what != "" {
+		if what := r.describe(pki.CanonicalSAN(name)); what != "" {
 			return fmt.Errorf("%s is %s, so a worker with a certificate for it could pass for the API server", name, what)
 		}
 	}
@@ -118,13 +118,6 @@ func (r Reserved) describe(name string) string {
 		return "a name of the API Service"
 	}
 	return r[name]
-}
-
-func canonical(name string) string {
-	if address, err := netip.ParseAddr(name); err == nil {
-		return address.Unmap().String()
-	}
-	return strings.ToLower(name)
 }
 
 // isControlPlane trusts the label because the NodeRestriction admission plugin keeps kubelets from setting it.

@@ -2,6 +2,7 @@
 package token
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,18 +15,20 @@ import (
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/client/cluster"
+	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/pki"
 )
 
 // Generate returns a random token.
-func Generate() (api.Token, error) {
-	text, err := bootstraputil.GenerateBootstrapToken()
-	if err != nil {
-		return api.Token{}, err
-	}
-	return api.ParseToken(text)
+func Generate() api.Token {
+	// The random source never fails, and the library's token is well-formed.
+	text, _ := bootstraputil.GenerateBootstrapToken()
+	token, _ := api.ParseToken(text)
+	return token
 }
 
 // Stub is the Secret of the token with that ID, with only its name filled in.
@@ -60,11 +63,7 @@ func Secret(token api.BootstrapToken, now time.Time) *corev1.Secret {
 
 // Put stores a token in the cluster and returns its value, which is generated if it has none.
 func Put(ctx context.Context, h *host.Host, client *cluster.Client, token api.BootstrapToken) (value api.Token, err error) {
-	if token.Token.IsZero() {
-		if token.Token, err = Generate(); err != nil {
-			return token.Token, err
-		}
-	}
+	token.Token = cmp.Or(token.Token, Generate())
 	return token.Token, client.Ensure(ctx, h, Secret(token, time.Now()))
 }
 
@@ -138,4 +137,10 @@ func FindLive(live []api.BootstrapToken, wanted api.BootstrapToken) (api.Token, 
 		}
 	}
 	return api.Token{}, false
+}
+
+// Invite returns an invitation, still without a token, to the cluster of a kubeconfig.
+func Invite(h *host.Host, file *kubeconfig.File) (output.Invitation, error) {
+	authorities, err := file.Authorities(h)
+	return output.Invitation{Endpoint: file.Endpoint(), CACertHashes: pki.Pins(authorities)}, err
 }

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
@@ -34,10 +36,7 @@ const (
 // Resources lists the built-in resources that the API stores, as "name.group".
 func Resources(ctx context.Context, h *host.Host, client *cluster.Client) ([]string, error) {
 	served, err := storedResources(ctx, h, client)
-	var names []string
-	for _, resource := range served {
-		names = append(names, resource.GroupResource().String())
-	}
+	names := lo.Map(served, func(resource schema.GroupVersionResource, _ int) string { return resource.GroupResource().String() })
 	slices.Sort(names)
 	return names, err
 }
@@ -89,10 +88,8 @@ func storedResources(ctx context.Context, h *host.Host, client *cluster.Client) 
 	var lists []*metav1.APIResourceList
 	err = client.Call(ctx, h, "the list of resources", func(context.Context) (err error) {
 		// An aggregated API that is down is none of the built-in ones.
-		if lists, err = finder.ServerPreferredResources(); discovery.IsGroupDiscoveryFailedError(err) {
-			return nil
-		}
-		return err
+		lists, err = finder.ServerPreferredResources()
+		return utilerrors.FilterOut(err, discovery.IsGroupDiscoveryFailedError)
 	})
 	for _, list := range lists {
 		groupVersion, parseErr := schema.ParseGroupVersion(list.GroupVersion)

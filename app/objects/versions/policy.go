@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"slipway/api"
@@ -73,18 +74,11 @@ func (v Versions) KubeletsWhere(matches func(*version.Version) bool) string {
 }
 
 func (v Versions) controlPlaneSpan() (oldest, newest *version.Version) {
-	oldest, newest = v.Configured.Version, v.Configured.Version
+	all := []*version.Version{v.Configured.Version}
 	for _, tag := range v.Pods[release.APIServer] {
-		parsed, err := version.ParseGeneric(tag)
-		if err != nil {
-			continue
-		}
-		if parsed.LessThan(oldest) {
-			oldest = parsed
-		}
-		if newest.LessThan(parsed) {
-			newest = parsed
+		if parsed, err := version.ParseGeneric(tag); err == nil {
+			all = append(all, parsed)
 		}
 	}
-	return oldest, newest
+	return lo.MinBy(all, (*version.Version).LessThan), lo.MaxBy(all, (*version.Version).GreaterThan)
 }

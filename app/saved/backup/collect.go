@@ -68,16 +68,13 @@ func (c *collector) kubelet() {
 	if config, err := kubelet.ReadConfig(c.h); err == nil {
 		c.add(config.Authentication.X509.ClientCAFile, config.TLSCertFile, config.TLSPrivateKeyFile)
 	}
-	if stored := c.load(kubeconfig.Path(kubeconfig.Kubelet)); stored != nil {
-		file, err := kubeconfig.Load(c.h, stored.Path)
-		if err == nil {
-			file, err = file.Embedded(c.h)
-		}
+	if stored := c.load(kubeconfig.KubeletPath); stored != nil {
+		file, err := kubeconfig.LoadEmbedded(c.h, stored.Path)
 		if err == nil {
 			// The rotated file holds both, and a kubelet takes the first block of the key's data for the key.
 			user := file.User
 			user.ClientCertificateData, user.ClientKeyData = blocks(user.ClientCertificateData, "CERTIFICATE"), blocks(user.ClientKeyData, "PRIVATE KEY")
-			stored.Data, err = file.Bytes()
+			stored.Data = file.Bytes()
 		}
 		stored.Mode, c.err = host.Private, err
 	}
@@ -144,14 +141,9 @@ func (c *collector) tree(dir string) {
 	}
 }
 
-func (c *collector) visible(dir string) (paths []string) {
-	names, err := c.h.List(dir)
+func (c *collector) visible(dir string) []string {
+	paths, err := c.h.Visible(dir)
 	c.err = cmp.Or(c.err, err)
-	for _, name := range names {
-		if !strings.HasPrefix(name, ".") {
-			paths = append(paths, filepath.Join(dir, name))
-		}
-	}
 	return paths
 }
 

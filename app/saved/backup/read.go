@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
@@ -19,12 +20,7 @@ import (
 
 	"filippo.io/age"
 
-	"slipway/api/release"
 	"slipway/app/base/report"
-	"slipway/app/machine/kubeconfig"
-	"slipway/app/machine/kubelet"
-	"slipway/app/machine/manifest"
-	"slipway/app/machine/pki"
 )
 
 const (
@@ -56,31 +52,15 @@ func Read(ctx context.Context, source io.Reader, identities []age.Identity, sink
 		return nil, err
 	}
 	// Each layer checks its own sum only once it is read to the end.
-	for _, layer := range []io.Reader{zipped, plain} {
-		if _, err := io.ReadFull(layer, make([]byte, 1)); err == nil {
-			return nil, damaged(errors.New("other data follows its end"))
-		} else if !errors.Is(err, io.EOF) {
-			return nil, damaged(err)
+	_, entryErr := r.tar.Next()
+	_, zippedErr := io.ReadFull(zipped, make([]byte, 1))
+	_, plainErr := plain.ReadByte()
+	for _, err := range []error{entryErr, zippedErr, plainErr} {
+		if !errors.Is(err, io.EOF) {
+			return nil, damaged(cmp.Or(err, errors.New("other data follows its end")))
 		}
 	}
 	return &r.Backup, r.Complete()
-}
-
-// Complete checks for what no restore can do without.
-func (b *Backup) Complete() error {
-	certs := pki.Dir(b.Cluster.CertificatesDir)
-	needed := []string{
-		manifest.Path(release.APIServer), kubeconfig.Path(kubeconfig.Kubelet), kubelet.ConfigFile, certs.Cert(pki.ClusterCA),
-	}
-	if b.Etcd != nil {
-		needed = append(needed, manifest.Path(release.Etcd), certs.Cert(pki.EtcdCA))
-	}
-	for _, path := range needed {
-		if b.File(path) == nil {
-			return fmt.Errorf("a control plane cannot be restored without %s, which is missing", path)
-		}
-	}
-	return nil
 }
 
 func decrypt(source *bufio.Reader, identities []age.Identity) (*bufio.Reader, error) {
@@ -244,11 +224,6 @@ func (r *reader) end(entry *tar.Header) error {
 	}
 	if len(listed) > len(found) || r.Etcd != nil && r.SnapshotSize == 0 {
 		return damaged(errors.New("an entry is missing"))
-	}
-	if _, err := r.tar.Next(); err == nil {
-		return damaged(errors.New("other data follows its end"))
-	} else if !errors.Is(err, io.EOF) {
-		return damaged(err)
 	}
 	return nil
 }

@@ -4,11 +4,11 @@ package unfinished
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 
 	"slipway/app/base/host"
 	"slipway/app/base/record"
+	"slipway/app/base/report"
 	"slipway/app/machine/kubelet"
 )
 
@@ -30,14 +30,10 @@ type Marker struct {
 // Read returns the marker, or nil if there is none that this user may see.
 func Read(h *host.Host) (*Marker, error) {
 	marker := &Marker{}
-	switch found, err := record.Read(h, Path, formatVersion, marker); {
-	case found:
-		return marker, nil
-	case errors.Is(err, fs.ErrPermission):
-		return nil, nil
-	default:
-		return nil, err
+	if found, err := record.Read(h, Path, formatVersion, marker); !found {
+		return nil, report.Except(err, fs.ErrPermission)
 	}
+	return marker, nil
 }
 
 // Write stores the marker.

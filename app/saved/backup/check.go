@@ -3,10 +3,14 @@ package backup
 import (
 	"crypto/tls"
 	"fmt"
+	"strings"
 	"time"
 
+	"slipway/api/release"
 	"slipway/app/base/report"
 	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 )
 
@@ -43,6 +47,36 @@ func (b *Backup) CheckKeys() error {
 		if _, err := tls.X509KeyPair(certFile.Data, keyFile.Data); err != nil {
 			return report.WithFix(fmt.Errorf("the backup's %s and %s are not a pair: %w", certFile.Path, keyFile.Path, err),
 				"on the node, put the right pair in place (`slipway certs renew` does so for all but a CA), and make a new backup")
+		}
+	}
+	return nil
+}
+
+// Warn says what a sound backup still cannot do.
+func (b *Backup) Warn(log *report.Log) {
+	if b.Etcd == nil {
+		log.Warnf("etcd is external, so the backup holds this node's files and none of the cluster's objects; back etcd up with its own tools")
+	}
+	if err := b.CheckKeys(); err != nil {
+		log.Warnf("%v", err)
+	}
+	if expired := b.Expired(time.Now()); expired != nil {
+		log.Warnf("certificates in the backup have expired: %s; a restore renews those whose CA is valid and has its key there", strings.Join(expired, ", "))
+	}
+}
+
+// Complete checks for what no restore can do without.
+func (b *Backup) Complete() error {
+	certs := pki.Dir(b.Cluster.CertificatesDir)
+	needed := []string{
+		manifest.Path(release.APIServer), kubeconfig.KubeletPath, kubelet.ConfigFile, certs.Cert(pki.ClusterCA),
+	}
+	if b.Etcd != nil {
+		needed = append(needed, manifest.Path(release.Etcd), certs.Cert(pki.EtcdCA))
+	}
+	for _, path := range needed {
+		if b.File(path) == nil {
+			return fmt.Errorf("a control plane cannot be restored without %s, which is missing", path)
 		}
 	}
 	return nil

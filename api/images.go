@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"slipway/api/release"
 )
 
@@ -16,10 +18,7 @@ func (n *Node) Image(component release.Component) string {
 
 // EtcdImage returns the image of the local etcd.
 func (n *Node) EtcdImage() string {
-	var override ImageMeta
-	if n.Cluster.Etcd.Local != nil {
-		override = n.Cluster.Etcd.Local.ImageMeta
-	}
+	override := lo.FromPtr(n.Cluster.Etcd.Local).ImageMeta
 	return cmp.Or(override.ImageRepository, n.Cluster.ImageRepository) + "/etcd:" + cmp.Or(override.ImageTag, n.Release.Tags.Etcd)
 }
 

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -97,8 +98,5 @@ func (n Networking) serviceIP(index int) netip.Addr {
 
 // Loopback returns the loopback address of the same family as address.
 func Loopback(address string) string {
-	if strings.Contains(address, ":") {
-		return "::1"
-	}
-	return "127.0.0.1"
+	return lo.Ternary(strings.Contains(address, ":"), "::1", "127.0.0.1")
 }

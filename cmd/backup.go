@@ -83,7 +83,8 @@ func (c *cli) backupVerify() *cobra.Command {
 				h.Log.Infof("Verified %s: %d files and %s of etcd's data", b, len(b.Files), megabytes(b.SnapshotSize))
 				return nil
 			}
-			return show(c, describeBackup(b), "")
+			files := lo.Map(b.Files, func(file backup.File, _ int) string { return file.Path })
+			return show(c, output.Backup{Header: output.SlipwayKind("Backup"), BackupOf: b.BackupOf, SnapshotBytes: b.SnapshotSize, Files: files}, "")
 		})
 	}
 	return cmd
@@ -142,11 +143,3 @@ func (c *cli) openBackup(h *host.Host, path string, keyFiles []string, use func(
 }
 
 func megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }
-
-func describeBackup(b *backup.Backup) output.Backup {
-	return output.Backup{
-		Header: output.SlipwayKind("Backup"), FormatVersion: b.FormatVersion, ID: b.ID, Created: b.Created,
-		Node: b.Node, Address: b.Address, KubernetesVersion: b.KubernetesVersion, SnapshotBytes: b.SnapshotSize, Etcd: b.Etcd,
-		Files: lo.Map(b.Files, func(file backup.File, _ int) string { return file.Path }),
-	}
-}

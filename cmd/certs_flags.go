@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"slipway/api"
@@ -30,12 +31,7 @@ func (p *period) Set(text string) error {
 	return nil
 }
 
-func (p *period) String() string {
-	if *p == 0 {
-		return ""
-	}
-	return time.Duration(*p).String()
-}
+func (p *period) String() string { return lo.Ternary(*p == 0, "", time.Duration(*p).String()) }
 
 func (*period) Type() string { return "duration" }
 

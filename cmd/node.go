@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"slipway/app/client/cluster"
@@ -33,10 +34,7 @@ func (c *cli) nodeApprove() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		h, outcome := c.host("approve"), "approved"
-		if c.dryRun {
-			outcome = "would be approved"
-		}
+		h, outcome := c.host("approve"), lo.Ternary(c.dryRun, "would be approved", "approved")
 		client, err := cluster.Open(h, findKubeconfig(cmd, h), apiTimeout)
 		if err != nil {
 			return err

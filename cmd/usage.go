@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -89,9 +90,6 @@ func (c *cli) confirm(cmd *cobra.Command, h *host.Host, question string) error {
 			return nil
 		}
 	}
-	outcome := "nothing was changed"
-	if len(h.Changes()) > 0 {
-		outcome = "nothing more was changed"
-	}
+	outcome := lo.Ternary(len(h.Changes()) == 0, "nothing was changed", "nothing more was changed")
 	return report.WithFix(errors.New("not confirmed; "+outcome), "answer y, or pass --%s", cmp.Or(cmd.Flag("yes"), cmd.Flag("force")).Name)
 }

@@ -15,6 +15,8 @@ import (
 	"os"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 )
 
@@ -71,12 +73,7 @@ func Bytes(name string, data []byte) (*api.Config, api.Problems) {
 	return cfg, s.sorted()
 }
 
-func shown(path string) string {
-	if path == "-" {
-		return "stdin"
-	}
-	return path
-}
+func shown(path string) string { return lo.Ternary(path == "-", "stdin", path) }
 
 // source is one file being read, and what is wrong with it so far.
 type source struct {

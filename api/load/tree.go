@@ -151,10 +151,7 @@ func (n *node) appendJSON(out []byte) []byte {
 	case n.shape == scalar:
 		return append(out, encode(n.text)...)
 	}
-	brackets := "[]"
-	if n.shape == mapping {
-		brackets = "{}"
-	}
+	brackets := lo.Ternary(n.shape == mapping, "{}", "[]")
 	out = append(out, brackets[0])
 	for i, child := range n.children {
 		if i > 0 {

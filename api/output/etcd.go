@@ -28,18 +28,24 @@ type EtcdMember struct {
 // Backup is what `backup verify` prints.
 type Backup struct {
 	Header
-	FormatVersion     int         `json:"formatVersion"`
-	ID                string      `json:"id"`
-	Created           time.Time   `json:"created"`
-	Node              string      `json:"node"`
-	Address           string      `json:"address"`
-	KubernetesVersion string      `json:"kubernetesVersion"`
-	Etcd              *BackupEtcd `json:"etcd,omitempty"`
-	SnapshotBytes     int64       `json:"snapshotBytes"`
-	Files             []string    `json:"files"`
+	BackupOf
+	SnapshotBytes int64    `json:"snapshotBytes"`
+	Files         []string `json:"files"`
 }
 
-// BackupEtcd is the cluster that gave a backup's snapshot. The archive's header holds it in this form too.
+// BackupOf says what a backup is of. The archive's header holds it in this form too.
+type BackupOf struct {
+	FormatVersion     int       `json:"formatVersion"`
+	ID                string    `json:"id"`
+	Created           time.Time `json:"created"`
+	Node              string    `json:"node"`
+	Address           string    `json:"address"`
+	KubernetesVersion string    `json:"kubernetesVersion"`
+	// Etcd is nil if etcd is external. The archive then has no snapshot.
+	Etcd *BackupEtcd `json:"etcd,omitempty"`
+}
+
+// BackupEtcd is the cluster that gave a backup's snapshot.
 type BackupEtcd struct {
 	Version string         `json:"version"`
 	DataDir string         `json:"dataDir"`

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
@@ -50,16 +51,21 @@ func Parse(text string) (Release, error) {
 	if v.Major() != 1 || v.Minor() < table[0].minor {
 		return Release{}, fmt.Errorf("slipway serves Kubernetes %s, not v%s", Range(), v)
 	}
-	r := table[min(int(v.Minor()-table[0].minor), len(table)-1)]
-	patch := v.Patch()
+	rows := table[:min(int(v.Minor()-table[0].minor)+1, len(table))]
+	r, patch := rows[len(rows)-1], v.Patch()
 	if v.Minor() > r.minor {
 		patch = never - 1
 	}
 	release := Release{
-		Version:                   v,
-		Facts:                     r.Facts,
+		Version: v,
+
 		OverridesLast:             patch >= r.overridesLastFrom,
 		KubeletClientInAdminGroup: patch < r.kubeletClientUngroupedFrom,
+	}
+	for _, each := range rows {
+		if release.Gates = lo.Assign(release.Gates, each.gates); each.change != nil {
+			each.change(&release.Facts)
+		}
 	}
 	for _, step := range r.tags {
 		if patch >= step.from {
@@ -71,12 +77,7 @@ func Parse(text string) (Release, error) {
 
 // Known returns the newest known patch of each minor in the table, oldest first.
 func Known() []Release {
-	releases := make([]Release, len(table))
-	for i, r := range table {
-		// Parse cannot fail for a row of the table.
-		releases[i], _ = Parse(fmt.Sprintf("1.%d.%d", r.minor, r.newestPatch))
-	}
-	return releases
+	return lo.Map(table, func(r row, _ int) Release { return lo.Must(Parse(fmt.Sprintf("1.%d.%d", r.minor, r.newestPatch))) })
 }
 
 // Newest is the newest version in the table.

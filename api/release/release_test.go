@@ -41,7 +41,8 @@ func TestVersionsOutsideTheTable(t *testing.T) {
 
 func TestTableIsWhole(t *testing.T) {
 	for i, r := range table {
-		if r.minor != table[0].minor+uint(i) || r.tags[0].from != 0 || len(r.Programs) == 0 {
+		facts := Known()[i].Facts
+		if r.minor != table[0].minor+uint(i) || r.tags[0].from != 0 || len(facts.Programs) == 0 {
 			t.Errorf("the row of 1.%d is out of place or incomplete", r.minor)
 		}
 		for _, step := range r.tags {
@@ -49,8 +50,8 @@ func TestTableIsWhole(t *testing.T) {
 				t.Errorf("1.%d has the tags %v", r.minor, step.Tags)
 			}
 		}
-		for gate, before := range table[max(i-1, 0)].Gates {
-			if state := r.Gates[gate]; state < before && (before != Off || state != Unknown) {
+		for gate, before := range Known()[max(i-1, 0)].Gates {
+			if state := facts.Gates[gate]; state < before && (before != Off || state != Unknown) {
 				t.Errorf("%s goes backwards in 1.%d", gate, r.minor)
 			}
 		}

@@ -27,8 +27,10 @@ type Facts struct {
 
 type row struct {
 	minor, newestPatch uint
-	Facts
-	tags []tagsFrom
+	tags               []tagsFrom
+	// gates holds those whose state has changed, and change, unless nil, the other facts that have.
+	gates  map[Gate]GateState
+	change func(*Facts)
 	// These two hold the first patch with the behaviour.
 	overridesLastFrom, kubeletClientUngroupedFrom uint
 	// removedFlags are refused by this minor and by all later ones.
@@ -42,7 +44,7 @@ type tagsFrom struct {
 
 const never = math.MaxUint
 
-// table has one complete row for each minor, with no gaps.
+// table has one row for each minor, with no gaps. A row says what differs from the one before.
 var table = []row{
 	{
 		minor: 31, newestPatch: 14,
@@ -52,13 +54,12 @@ var table = []row{
 			{1, Tags{Etcd: "3.5.15-0", CoreDNS: "v1.11.3", Pause: "3.10"}},
 			{14, Tags{Etcd: "3.5.24-0", CoreDNS: "v1.11.3", Pause: "3.10"}},
 		},
-		Facts: Facts{
-			Gates: map[Gate]GateState{
-				ControlPlaneKubeletLocalMode: Off, WaitForAllControlPlaneComponents: Off, EtcdLearnerMode: On,
-				PublicKeysECDSA: Off, RootlessControlPlane: Off,
-			},
-			FlexVolumeMount: true,
-			Programs:        []string{"conntrack", "ip", "iptables", "mount", "nsenter"},
+		gates: map[Gate]GateState{
+			ControlPlaneKubeletLocalMode: Off, WaitForAllControlPlaneComponents: Off, EtcdLearnerMode: On,
+			PublicKeysECDSA: Off, RootlessControlPlane: Off,
+		},
+		change: func(f *Facts) {
+			f.FlexVolumeMount, f.Programs = true, []string{"conntrack", "ip", "iptables", "mount", "nsenter"}
 		},
 		removedFlags: map[Component][]string{
 			// This row also holds the flags of earlier versions that old configs often carry.
@@ -88,18 +89,11 @@ var table = []row{
 			{0, Tags{Etcd: "3.5.16-0", CoreDNS: "v1.11.3", Pause: "3.10"}},
 			{10, Tags{Etcd: "3.5.24-0", CoreDNS: "v1.11.3", Pause: "3.10"}},
 		},
-		Facts: Facts{
-			Gates: map[Gate]GateState{
-				ControlPlaneKubeletLocalMode: Off, NodeLocalCRISocket: Off, WaitForAllControlPlaneComponents: Off,
-				EtcdLearnerMode: Locked, PublicKeysECDSA: Off, RootlessControlPlane: Off,
-			},
-			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
-			FlexVolumeMount: true,
-			Programs:        []string{"ip", "iptables", "mount", "nsenter"},
+		gates: map[Gate]GateState{NodeLocalCRISocket: Off, EtcdLearnerMode: Locked},
+		change: func(f *Facts) {
+			f.SchedulerServesLivez, f.DNSCacheSkipsCluster, f.Programs = true, true, []string{"ip", "iptables", "mount", "nsenter"}
 		},
-		removedFlags: map[Component][]string{
-			Kubelet: {"runonce"},
-		},
+		removedFlags: map[Component][]string{Kubelet: {"runonce"}},
 	},
 	{
 		minor: 33, newestPatch: 13,
@@ -108,18 +102,9 @@ var table = []row{
 			{0, Tags{Etcd: "3.5.21-0", CoreDNS: "v1.12.0", Pause: "3.10"}},
 			{6, Tags{Etcd: "3.5.24-0", CoreDNS: "v1.12.0", Pause: "3.10"}},
 		},
-		Facts: Facts{
-			Gates: map[Gate]GateState{
-				ControlPlaneKubeletLocalMode: On, NodeLocalCRISocket: Off, WaitForAllControlPlaneComponents: On,
-				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
-			},
-			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
-			FlexVolumeMount: true,
-			Programs:        []string{"cp", "losetup", "mount"},
-		},
-		removedFlags: map[Component][]string{
-			APIServer: {"cloud-provider", "cloud-config"},
-		},
+		gates:        map[Gate]GateState{ControlPlaneKubeletLocalMode: On, WaitForAllControlPlaneComponents: On, EtcdLearnerMode: Graduated},
+		change:       func(f *Facts) { f.Programs = []string{"cp", "losetup", "mount"} },
+		removedFlags: map[Component][]string{APIServer: {"cloud-provider", "cloud-config"}},
 	},
 	{
 		minor: 34, newestPatch: 12,
@@ -128,73 +113,31 @@ var table = []row{
 			{0, Tags{Etcd: "3.6.4-0", CoreDNS: "v1.12.1", Pause: "3.10.1"}},
 			{2, Tags{Etcd: "3.6.5-0", CoreDNS: "v1.12.1", Pause: "3.10.1"}},
 		},
-		Facts: Facts{
-			Gates: map[Gate]GateState{
-				ControlPlaneKubeletLocalMode: On, NodeLocalCRISocket: On, WaitForAllControlPlaneComponents: Locked,
-				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
-			},
-			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
-			NamedProbePorts: true, FlexVolumeMount: true,
-			Programs: []string{"cp", "losetup", "mount"},
-		},
-		removedFlags: map[Component][]string{
-			Kubelet: {"register-schedulable", "cloud-config"},
-		},
+		gates:        map[Gate]GateState{NodeLocalCRISocket: On, WaitForAllControlPlaneComponents: Locked},
+		change:       func(f *Facts) { f.NamedProbePorts = true },
+		removedFlags: map[Component][]string{Kubelet: {"register-schedulable", "cloud-config"}},
 	},
 	{
 		minor: 35, newestPatch: 10,
 		overridesLastFrom: 1, kubeletClientUngroupedFrom: 5,
-		tags: []tagsFrom{
-			{0, Tags{Etcd: "3.6.6-0", CoreDNS: "v1.13.1", Pause: "3.10.1"}},
-		},
-		Facts: Facts{
-			Gates: map[Gate]GateState{
-				ControlPlaneKubeletLocalMode: Locked, NodeLocalCRISocket: On, WaitForAllControlPlaneComponents: Graduated,
-				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
-			},
-			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
-			NamedProbePorts: true, FlexVolumeMount: true,
-			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
-			Programs: []string{"cp", "losetup", "mount"},
-		},
-		removedFlags: map[Component][]string{
-			Kubelet: {"pod-infra-container-image"},
-		},
+		tags:         []tagsFrom{{0, Tags{Etcd: "3.6.6-0", CoreDNS: "v1.13.1", Pause: "3.10.1"}}},
+		gates:        map[Gate]GateState{ControlPlaneKubeletLocalMode: Locked, WaitForAllControlPlaneComponents: Graduated},
+		change:       func(f *Facts) { f.KubeletRefusesCgroupV1, f.WantsRuntimeConfig, f.IPVSDeprecated = true, true, true },
+		removedFlags: map[Component][]string{Kubelet: {"pod-infra-container-image"}},
 	},
 	{
 		minor: 36, newestPatch: 6,
 		overridesLastFrom: 0, kubeletClientUngroupedFrom: 1,
-		tags: []tagsFrom{
-			{0, Tags{Etcd: "3.6.8-0", CoreDNS: "v1.14.2", Pause: "3.10.2"}},
-		},
-		Facts: Facts{
-			Gates: map[Gate]GateState{
-				ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Locked, WaitForAllControlPlaneComponents: Graduated,
-				EtcdLearnerMode: Graduated, PublicKeysECDSA: Off, RootlessControlPlane: Off,
-			},
-			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
-			NamedProbePorts:        true,
-			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
-			Programs: []string{"cp", "losetup", "mount"},
-		},
+		tags:   []tagsFrom{{0, Tags{Etcd: "3.6.8-0", CoreDNS: "v1.14.2", Pause: "3.10.2"}}},
+		gates:  map[Gate]GateState{ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Locked},
+		change: func(f *Facts) { f.FlexVolumeMount = false },
 	},
 	{
 		minor: 37, newestPatch: 3,
 		overridesLastFrom: 0, kubeletClientUngroupedFrom: 0,
-		tags: []tagsFrom{
-			{0, Tags{Etcd: "3.7.0-0", CoreDNS: "v1.14.6", Pause: "3.10.2"}},
-		},
-		Facts: Facts{
-			Gates: map[Gate]GateState{
-				ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Graduated, WaitForAllControlPlaneComponents: Graduated,
-				EtcdLearnerMode: Graduated, RootlessControlPlane: Off,
-			},
-			SchedulerServesLivez: true, DNSCacheSkipsCluster: true,
-			NamedProbePorts:        true,
-			KubeletRefusesCgroupV1: true, WantsRuntimeConfig: true, IPVSDeprecated: true,
-			ProxyMode: "iptables",
-			Programs:  []string{"cp", "losetup", "mount"},
-		},
+		tags:   []tagsFrom{{0, Tags{Etcd: "3.7.0-0", CoreDNS: "v1.14.6", Pause: "3.10.2"}}},
+		gates:  map[Gate]GateState{NodeLocalCRISocket: Graduated, PublicKeysECDSA: Unknown},
+		change: func(f *Facts) { f.ProxyMode = "iptables" },
 		removedFlags: map[Component][]string{
 			ControllerManager: {"concurrent-service-syncs"},
 			Kubelet: {

@@ -77,10 +77,7 @@ func (c *checker) gates(at field) {
 	gates := c.cfg.Cluster.FeatureGates
 	for _, name := range slices.Sorted(maps.Keys(gates)) {
 		f, gate := at.child(name), release.Gate(name)
-		unknown := f.errorf
-		if c.joining() || c.target != nil && c.target.Untested() {
-			unknown = f.warnf
-		}
+		unknown := lo.Ternary(c.joining() || c.target != nil && c.target.Untested(), f.warnf, f.errorf)
 		switch nearest := api.Nearest(name, known); {
 		case nearest == "":
 			unknown("is not one of kubeadm's feature gates").fix("a gate of Kubernetes goes in the feature-gates flag of each component, and in featureGates of the KubeletConfiguration")

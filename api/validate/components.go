@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
@@ -87,10 +88,7 @@ func (c *checker) apiServer() {
 		}
 	}
 	for _, plugin := range strings.Split(f.Get("disable-admission-plugins"), ",") {
-		enabled, isSet := f.Lookup("enable-admission-plugins")
-		if !isSet {
-			enabled = "NodeRestriction"
-		}
+		enabled := lo.Ternary(f.Has("enable-admission-plugins"), f.Get("enable-admission-plugins"), "NodeRestriction")
 		if plugin != "" && slices.Contains(strings.Split(enabled, ","), plugin) {
 			f.value("disable-admission-plugins").breaksf("the admission plugin %s is both enabled and disabled, which the API server refuses", plugin).
 				fix("set enable-admission-plugins to a list without it")

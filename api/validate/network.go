@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway/api"
@@ -143,12 +144,7 @@ func (f field) port(port int32) {
 	}
 }
 
-func family(address netip.Addr) string {
-	if address.Unmap().Is4() {
-		return "IPv4"
-	}
-	return "IPv6"
-}
+func family(address netip.Addr) string { return lo.Ternary(address.Unmap().Is4(), "IPv4", "IPv6") }
 
 func isIP(text string) bool {
 	address, err := netip.ParseAddr(text)

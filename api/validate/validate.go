@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/release"
 )
@@ -32,23 +34,11 @@ func Config(cfg *api.Config, machine Machine) api.Problems {
 	for _, n := range c.nodes {
 		c.node(n)
 	}
-	if cfg.Init != nil {
-		c.firstNode()
+	checks := map[api.Kind]func(){
+		api.InitKind: c.firstNode, api.JoinKind: c.join, api.ResetKind: c.reset, api.UpgradeKind: c.upgrade, api.KubeletKind: c.kubelet, api.ProxyKind: c.proxy,
 	}
-	if cfg.Join != nil {
-		c.join()
-	}
-	if cfg.Reset != nil {
-		c.reset()
-	}
-	if cfg.Upgrade != nil {
-		c.upgrade()
-	}
-	if cfg.Kubelet != nil {
-		c.kubelet()
-	}
-	if cfg.Proxy != nil {
-		c.proxy()
+	for _, kind := range lo.Without(cfg.Kinds(), api.ClusterKind) {
+		checks[kind]()
 	}
 	var problems api.Problems
 	for _, found := range c.findings {

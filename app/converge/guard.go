@@ -76,12 +76,7 @@ var guards = []guard{
 // Objection is a guard's reason against a change. Fix may be empty.
 type Objection struct{ Reason, Fix string }
 
-func (o Objection) String() string {
-	if o.Fix == "" {
-		return o.Reason
-	}
-	return o.Reason + "; " + o.Fix
-}
+func (o Objection) String() string { return strings.TrimSuffix(o.Reason+"; "+o.Fix, "; ") }
 
 // Objections asks the guards against those risks.
 func (p *Plan) Objections(risks ...Risk) (found []Objection) {
@@ -103,11 +98,9 @@ func (p *Plan) Reasons(risks ...Risk) []string {
 
 // Refuse returns the Objections as an error, or nil if there are none.
 func (p *Plan) Refuse(risks ...Risk) error {
-	var refusals []error
-	for _, objection := range p.Objections(risks...) {
-		refusals = append(refusals, report.WithFix(errors.New(objection.Reason), "%s", cmp.Or(objection.Fix, KeepSettingAdvice)))
-	}
-	return errors.Join(refusals...)
+	return errors.Join(lo.Map(p.Objections(risks...), func(objection Objection, _ int) error {
+		return report.WithFix(errors.New(objection.Reason), "%s", cmp.Or(objection.Fix, KeepSettingAdvice))
+	})...)
 }
 
 // readable refuses in the place of the guards that need the present pod.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
@@ -39,10 +41,7 @@ func (c *Change) OrRollBack(ctx context.Context, h *host.Host, failure error) er
 		return report.WithFix(fmt.Errorf("%w\ngoing back failed too: %v", failure, err), //nolint:errorlint // Only the first failure's evidence is quoted.
 			"`slipway doctor` shows what is wrong now; slipway saved %s", c.Saved)
 	}
-	outcome := "back as it was"
-	if stayed.encryption {
-		outcome = "back, except for its encryption config"
-	}
+	outcome := lo.Ternary(stayed.encryption, "back, except for its encryption config", "back as it was")
 	return errors.Join(fmt.Errorf("the node is %s, and healthy; the change failed because %w", outcome, failure), c.Saved.Mark(ctx, h, checkpoint.RolledBack))
 }
 

@@ -106,7 +106,7 @@ func TestCertificatesAndKubeconfigs(t *testing.T) {
 	file.Cluster.Server = "https://new.example:6443"
 	must(t, file.Write(ctx, h, file.Path))
 	must(t, os.Rename(h.Path(dir.Key(pki.ClusterCA)), h.Path(dir.Key(pki.APIServer))))
-	expect(t, examAfter(0).checkCertificates(ctx), "problem *does not belong to the key", "problem *is not valid for new.example")
+	expect(t, examAfter(0).checkCertificates(ctx), "problem *is not the key of", "problem *is not valid for new.example")
 }
 
 func TestEtcd(t *testing.T) {

@@ -2,10 +2,11 @@ package doctor
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"slipway/api/output"
 	"slipway/api/release"
@@ -97,10 +98,7 @@ func (e *exam) missingManifests() []output.Finding {
 		if !expected[component] || e.Exists(manifest.Path(component)) {
 			continue
 		}
-		phase := fmt.Sprint("control-plane ", strings.TrimPrefix(string(component), "kube-"))
-		if component == release.Etcd {
-			phase = "etcd local"
-		}
+		phase := lo.Ternary(component == release.Etcd, "etcd local", "control-plane "+strings.TrimPrefix(string(component), "kube-"))
 		findings = append(findings, found(Problem, "%s is missing", manifest.Path(component)).
 			WithFix("put it back, or write it anew with `slipway init phase %s --config FILE`", phase))
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -39,11 +41,7 @@ func ExamineEtcd(ctx context.Context, h *host.Host, node *api.Node, timeout time
 
 // ConnectEtcd returns a client for the etcd that this node's manifests name.
 func ConnectEtcd(h *host.Host, node *api.Node, endpoints ...string) (*etcd.Client, error) {
-	component := release.Etcd
-	if node.Cluster.Etcd.External != nil {
-		component = release.APIServer
-	}
-	pod, err := manifest.Read(h, component)
+	pod, err := manifest.Read(h, lo.Ternary(node.Cluster.Etcd.External == nil, release.Etcd, release.APIServer))
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +64,14 @@ func FindEtcd(ctx context.Context, h *host.Host, node *api.Node, kubeconfigPath 
 
 // ShortTimeout bounds a call that the command can do without.
 const ShortTimeout = 2 * time.Second
+
+// Connect returns a client for the kubeconfig at path. It is nil in a dry run that finds no cluster.
+func Connect(ctx context.Context, h *host.Host, path string, timeout time.Duration) (*cluster.Client, error) {
+	if h.DryRun() {
+		return ConnectIfUp(ctx, h, path, timeout), nil
+	}
+	return cluster.Open(h, path, timeout)
+}
 
 // ConnectIfUp returns a client for the kubeconfig at path, or nil if the API does not answer it now.
 func ConnectIfUp(ctx context.Context, h *host.Host, path string, timeout time.Duration) *cluster.Client {

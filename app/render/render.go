@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"maps"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -19,10 +21,7 @@ import (
 // A file that means the same as the one on disk is returned as that is, so that spelling restarts nothing.
 func Files(log *report.Log, d node.Description, facts *node.Facts, components ...release.Component) (files []host.File, err error) {
 	for _, component := range components {
-		render := podFile
-		if component == release.Kubelet {
-			render = kubeletFiles
-		}
+		render := lo.Ternary(component == release.Kubelet, kubeletFiles, podFile)
 		more, err := render(log, d, facts, component)
 		if err != nil {
 			return nil, err

@@ -47,10 +47,10 @@ func (s *Backup) Run(ctx context.Context, h *host.Host) error {
 	if !self.ControlPlane {
 		return node.ErrNoControlPlane
 	}
-	archive := &backup.Backup{Header: backup.Header{
+	archive := &backup.Backup{Header: backup.Header{Cluster: self.Cluster, BackupOf: output.BackupOf{
 		FormatVersion: backup.FormatVersion, ID: rand.Text(), Created: time.Now().UTC().Truncate(time.Second),
-		Node: self.Registration.Name, Address: self.Local.AdvertiseAddress, KubernetesVersion: self.Release.String(), Cluster: self.Cluster,
-	}}
+		Node: self.Registration.Name, Address: self.Local.AdvertiseAddress, KubernetesVersion: self.Release.String(),
+	}}}
 	if own, err := manifest.Release(h); err == nil {
 		archive.KubernetesVersion = own.String()
 	}

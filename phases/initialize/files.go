@@ -30,10 +30,7 @@ func (s *Init) preflight(ctx context.Context, h *host.Host) error {
 func (s *Init) certPhases() []phases.Phase {
 	var list []phases.Phase
 	for _, spec := range pki.Specs {
-		after := phases.AtOnce
-		if spec.Issuer != "" {
-			after = []string{"certs/" + pki.Name(spec.Issuer)}
-		}
+		after := lo.Ternary(spec.Issuer == "", phases.AtOnce, []string{"certs/" + pki.Name(spec.Issuer)})
 		list = append(list, phases.Phase{Name: pki.Name(spec.File), Summary: "Make " + spec.Purpose, After: after,
 			Run: func(ctx context.Context, h *host.Host) error { return pki.Ensure(ctx, h, s.Node, spec, s.Outdated()) }})
 	}

@@ -37,15 +37,14 @@ func (s *Init) createControllerAccounts(ctx context.Context, h *host.Host, clien
 // has programmed the API's Service. A connection that begins before then hangs for 30 seconds.
 func (s *Init) awaitServiceAddress(ctx context.Context, h *host.Host) error {
 	node := s.Node
-	if h.DryRun() || !s.Whole() || node.Cluster.DNS.Disabled || node.Cluster.Proxy.Disabled ||
-		node.Registration.KubeletExtraArgs.Has("cloud-provider") {
+	if !s.Whole() || node.Cluster.DNS.Disabled || node.Cluster.Proxy.Disabled || node.Registration.KubeletExtraArgs.Has("cloud-provider") {
 		return nil
 	}
 	if info, err := cri.At(h, node.Registration.CRISocket).Info(ctx); err != nil || info.NetworkProblem != "" {
 		return nil //nolint:nilerr // Without a pod network CoreDNS cannot start early.
 	}
 	address := net.JoinHostPort(node.Cluster.Networking.APIServiceIP().String(), "443")
-	err := wait.For(ctx, h.Log, "kube-proxy", proxyTimeout, func(ctx context.Context) error {
+	err := h.Await(ctx, "kube-proxy", proxyTimeout, func(ctx context.Context) error {
 		conn, err := (&net.Dialer{Timeout: serviceDial}).DialContext(ctx, "tcp", address)
 		if err != nil {
 			return err

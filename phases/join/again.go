@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -42,27 +44,22 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 	if err := s.renewServingCert(ctx, h); err != nil {
 		return false, err
 	}
-	if !h.DryRun() {
-		// A node that has joined has no reason to take minutes.
-		s.Node.Timeouts.TLSBootstrap = s.Node.Timeouts.KubernetesAPICall
-		err = s.Watching(ctx, h, nil, func(ctx context.Context) error {
-			client, err := s.awaitOwnNode(ctx, h)
-			if err != nil {
-				return err
-			}
-			return s.reportOnNode(ctx, h, client)
-		})
-		if err == nil {
-			err = s.AwaitControlPlane(ctx, h)
-		}
+	// A node that has joined has no reason to take minutes.
+	s.Node.Timeouts.TLSBootstrap = s.Node.Timeouts.KubernetesAPICall
+	err = s.Awaiting(ctx, h, nil, func(ctx context.Context) error {
+		client, err := s.awaitOwnNode(ctx, h)
 		if err != nil {
-			return false, fmt.Errorf("this node has joined as the config says, but is not healthy: %w", err)
+			return err
 		}
+		return s.reportOnNode(ctx, h, client)
+	})
+	if err == nil {
+		err = s.AwaitControlPlane(ctx, h)
 	}
-	outcome := "nothing was changed"
-	if len(h.Changes()) > 0 {
-		outcome = "only its serving certificate needed a change"
+	if err != nil {
+		return false, fmt.Errorf("this node has joined as the config says, but is not healthy: %w", err)
 	}
+	outcome := lo.Ternary(len(h.Changes()) == 0, "nothing was changed", "only its serving certificate needed a change")
 	h.Log.Infof("This node has joined the cluster as %s already; %s", s.Node.Registration.Name, outcome)
 	if dir := s.Config.Join.Patches.Directory; dir != "" {
 		h.Log.Infof("Its patches were not compared; `slipway reconfigure --patches %s` applies any that have changed", dir)

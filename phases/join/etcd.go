@@ -138,10 +138,10 @@ func (s *Join) addMember(ctx context.Context, h *host.Host, client *etcd.Client,
 		}
 	}
 	own, _ := members.ByPeerURL(local.PeerURL)
-	return s.Watching(ctx, h, manifest.OnlyEtcd, func(ctx context.Context) error {
-		if err := client.Promote(ctx, h, own); err != nil || h.DryRun() {
-			return err
-		}
+	if err := s.Watching(ctx, h, manifest.OnlyEtcd, func(ctx context.Context) error { return client.Promote(ctx, h, own) }); err != nil {
+		return err
+	}
+	return s.Awaiting(ctx, h, manifest.OnlyEtcd, func(ctx context.Context) error {
 		return health.Await(ctx, h, manifest.OnlyEtcd, s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration)
 	})
 }

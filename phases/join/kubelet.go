@@ -99,15 +99,12 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	client := s.client
-	if !h.DryRun() {
-		watched := lo.Ternary(s.usesLocalAPI(), manifest.Components(s.Node), nil)
-		err := s.Watching(ctx, h, watched, func(ctx context.Context) (err error) {
-			client, err = s.awaitOwnNode(ctx, h)
-			return err
-		})
-		if err != nil {
-			return err
-		}
+	err := s.Awaiting(ctx, h, lo.Ternary(s.usesLocalAPI(), manifest.Components(s.Node), nil), func(ctx context.Context) (err error) {
+		client, err = s.awaitOwnNode(ctx, h)
+		return err
+	})
+	if err != nil {
+		return err
 	}
 	if err := client.RecordSocket(ctx, h, s.Node.Registration.Name, s.Node.Registration.CRISocket); err != nil {
 		return err

@@ -20,9 +20,9 @@ import (
 // addons changes kube-proxy and CoreDNS, and puts both back if the first new pod of either fails.
 func (s *Reconfigure) addons(ctx context.Context, h *host.Host) error {
 	// One that the stored config disables is being turned on.
-	mode := map[bool]converge.AddonMode{false: converge.Update, true: converge.Install}
-	proxy, proxyErr := converge.KubeProxy(ctx, h, s.Client, s.Description, mode[s.stored.Cluster.Proxy.Disabled])
-	dns, dnsErr := converge.CoreDNS(ctx, h, s.Client, s.Description, mode[s.stored.Cluster.DNS.Disabled])
+	mode := func(disabled bool) converge.AddonMode { return lo.Ternary(disabled, converge.Install, converge.Update) }
+	proxy, proxyErr := converge.KubeProxy(ctx, h, s.Client, s.Description, mode(s.stored.Cluster.Proxy.Disabled))
+	dns, dnsErr := converge.CoreDNS(ctx, h, s.Client, s.Description, mode(s.stored.Cluster.DNS.Disabled))
 	if err := cmp.Or(proxyErr, dnsErr); err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (s *Reconfigure) addons(ctx context.Context, h *host.Host) error {
 	for _, object := range objects {
 		if err := rollout.Workload(ctx, h, s.Client, object, s.Node.Timeouts.ControlPlaneComponentHealthCheck.Duration); err != nil {
 			// After an interrupt it is for the next run to go on or back.
-			if ctx.Err() != nil || h.DryRun() {
+			if ctx.Err() != nil || s.Saved == nil {
 				return err
 			}
 			return errors.Join(err, s.restoreObjects(ctx, h))

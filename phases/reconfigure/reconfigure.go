@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -136,13 +138,11 @@ func (s *Reconfigure) reissued(h *host.Host) (files []host.File, err error) {
 		}
 		wanted, have := spec.Identity(s.Node), pki.IdentityOf(chain[0]).SANs
 		added := wanted.MissingFrom(chain[0])
-		dropped := slices.DeleteFunc(slices.Clone(have), func(san string) bool {
-			return !s.Config.Origins.Has(api.ClusterKind) || slices.Contains(wanted.SANs, san)
-		})
+		dropped := lo.Ternary(s.Config.Origins.Has(api.ClusterKind), lo.Without(have, wanted.SANs...), nil)
 		if len(added)+len(dropped) == 0 {
 			continue
 		}
-		sans := append(slices.DeleteFunc(have, func(san string) bool { return slices.Contains(dropped, san) }), added...)
+		sans := append(lo.Without(have, dropped...), added...)
 		renewed, err := each.Renewed(h, &s.Node.Cluster, credential.Renewal{SANs: sans})
 		if errors.Is(err, credential.ErrNotOurs) && len(added) == 0 {
 			continue

@@ -58,7 +58,7 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 	stopErr := rollout.Stop(ctx, h, s.runtime, []release.Component{release.Etcd, release.APIServer}, func() error {
 		// The next phase tries again and warns, and it is where a dry run lists these pods.
 		if kubeletStopped = true; s.Includes("cleanup-node") && !h.DryRun() {
-			_ = s.removePods(ctx, h, ordinaryPods)
+			_ = s.removePods(ctx, h, false)
 		}
 		return nil
 	})

@@ -12,7 +12,6 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/base/host"
-	"slipway/app/client/cri"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
@@ -31,7 +30,7 @@ func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {
 	if err := kubelet.Stop(ctx, h); err != nil {
 		return err
 	}
-	if err := s.removePods(ctx, h, ordinaryPods, staticPods); err != nil {
+	if err := s.removePods(ctx, h, true); err != nil {
 		h.Log.Warnf("pods may be left: %v", err)
 	}
 	flags := 0
@@ -57,21 +56,17 @@ func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {
 	return nil
 }
 
-// ordinaryPods go before the static ones: a network plugin may need the API to release an address.
-func ordinaryPods(pod cri.Pod) bool { return !pod.Static }
-
-func staticPods(pod cri.Pod) bool { return pod.Static }
-
-func (s *Reset) removePods(ctx context.Context, h *host.Host, kinds ...func(cri.Pod) bool) error {
+// removePods takes ordinary pods before the static ones, if those are to go: a network plugin may need the API to release an address.
+func (s *Reset) removePods(ctx context.Context, h *host.Host, staticToo bool) error {
 	pods, err := s.runtime.Pods(ctx)
 	if err != nil {
 		return err
 	}
-	for _, isOfKind := range kinds {
+	for _, static := range lo.Uniq([]bool{false, staticToo}) {
 		var group errgroup.Group
 		group.SetLimit(8)
 		for _, pod := range pods {
-			if isOfKind(pod) {
+			if pod.Static == static {
 				group.Go(func() error { return s.runtime.Remove(ctx, h, pod) })
 			}
 		}

@@ -75,7 +75,7 @@ func (s *Reset) recordedSocket(ctx context.Context, h *host.Host) string {
 }
 
 func (s *Reset) preflight(ctx context.Context, h *host.Host) error {
-	if err := preflight.RequireRoot(ctx, h, s.Config.IgnorePreflightErrors); err != nil || s.Config.Force || h.DryRun() {
+	if err := preflight.RequireRoot(ctx, h, s.Config.IgnorePreflightErrors); err != nil || s.Config.Force {
 		return err
 	}
 	loss, beyond := "its pods, keys and settings", ""

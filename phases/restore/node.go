@@ -159,10 +159,7 @@ func (s *Restore) start(ctx context.Context, h *host.Host) error {
 }
 
 func (s *Restore) finalizeKubelet(ctx context.Context, h *host.Host) error {
-	if h.DryRun() {
-		return nil
-	}
-	if err := s.Watching(ctx, h, nil, func(ctx context.Context) error { return s.awaitHeartbeat(ctx, h) }); err != nil {
+	if err := s.Awaiting(ctx, h, nil, func(ctx context.Context) error { return s.awaitHeartbeat(ctx, h) }); err != nil {
 		return err
 	}
 	_, err := kubelet.FollowRotation(ctx, h, kubeconfig.KubeletPath)

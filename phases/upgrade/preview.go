@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/output"
 	"slipway/api/release"
@@ -80,17 +82,9 @@ func (s *Upgrade) Plan(ctx context.Context, h *host.Host) ([]output.AvailableUpg
 // candidates are the newest patches of this minor and the next, from the table if the network has none.
 func (s *Upgrade) candidates(ctx context.Context, h *host.Host) (found []release.Release) {
 	running, online := s.before.Release.Version, true
-	channel := "stable"
-	if s.Options.AllowExperimentalUpgrades || s.Options.AllowRCUpgrades {
-		channel = "latest"
-	}
+	channel := lo.Ternary(s.Options.AllowExperimentalUpgrades || s.Options.AllowRCUpgrades, "latest", "stable")
 	for minor := running.Minor(); minor <= running.Minor()+1; minor++ {
-		var newest release.Release
-		for _, known := range release.Known() {
-			if known.Version.Minor() == minor {
-				newest = known
-			}
-		}
+		newest, _ := lo.Find(release.Known(), func(known release.Release) bool { return known.Version.Minor() == minor })
 		if online {
 			published, err := resolve.Label(ctx, resolve.ReleaseSite, fmt.Sprintf("%s-1.%d", channel, minor))
 			if online = err == nil; online {

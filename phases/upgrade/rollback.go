@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,10 +43,7 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 	if err := preflight.RequireRoot(ctx, h, nil); err != nil {
 		return err
 	}
-	if err := s.Recall(h, s.Given); err != nil {
-		return err
-	}
-	if err := s.choose(h); err != nil {
+	if err := cmp.Or(s.Recall(h, s.Given), s.choose(h)); err != nil {
 		return err
 	}
 	if s.Saved.State == checkpoint.RolledBack {
@@ -69,10 +67,10 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 	if err := s.RollBack(ctx, h); err != nil {
 		return err
 	}
-	if err := s.revertCluster(ctx, h, path); err != nil || h.DryRun() {
+	if err := s.revertCluster(ctx, h, path); err != nil {
 		return err
 	}
-	h.Log.Infof("This node is back at Kubernetes %s", s.from)
+	h.Donef("This node is back at Kubernetes %s", s.from)
 	return s.Saved.Mark(ctx, h, checkpoint.RolledBack)
 }
 
@@ -175,12 +173,11 @@ func (s *Rollback) clusterReasons(ctx context.Context, h *host.Host, client *clu
 // revertCluster takes back kube-proxy, which may not be newer than any API server, and the version
 // that upgrade apply stored. CoreDNS stays: it serves both, and its Corefile only migrates forward.
 func (s *Rollback) revertCluster(ctx context.Context, h *host.Host, kubeconfig string) error {
-	timeout := s.Timeouts.KubernetesAPICall.Duration
-	if !s.Node.ControlPlane || h.DryRun() && node.ConnectIfUp(ctx, h, kubeconfig, timeout) == nil {
+	if !s.Node.ControlPlane {
 		return nil
 	}
-	client, err := cluster.Open(h, kubeconfig, timeout)
-	if err != nil {
+	client, err := node.Connect(ctx, h, kubeconfig, s.Timeouts.KubernetesAPICall.Duration)
+	if client == nil || err != nil {
 		return err
 	}
 	stored, err := node.Read(ctx, h, client)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/samber/lo"
 	"sigs.k8s.io/yaml"
 
 	"slipway/api"
@@ -15,7 +16,6 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/check/preflight"
-	"slipway/app/client/cluster"
 	"slipway/app/converge"
 	"slipway/app/machine/manifest"
 	"slipway/app/node"
@@ -137,11 +137,10 @@ func (s *Upgrade) prepare(ctx context.Context, h *host.Host) (err error) {
 }
 
 func (s *Upgrade) readCluster(ctx context.Context, h *host.Host) (err error) {
-	path, timeout := node.Kubeconfig(h, s.Kubeconfig), s.Timeouts.KubernetesAPICall.Duration
-	if !h.DryRun() || node.ConnectIfUp(ctx, h, path, timeout) != nil {
-		if s.Client, err = cluster.Open(h, path, timeout); err == nil {
-			s.before, err = node.Read(ctx, h, s.Client)
-		}
+	if s.Client, err = node.Connect(ctx, h, node.Kubeconfig(h, s.Kubeconfig), s.Timeouts.KubernetesAPICall.Duration); err != nil {
+		return err
+	} else if s.Client != nil {
+		s.before, err = node.Read(ctx, h, s.Client)
 		return err
 	}
 	h.Log.Warnf("no cluster answers, so this dry run assumes one with default settings")
@@ -179,10 +178,8 @@ func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) error {
 	if err := s.review(ctx, h, ""); err != nil {
 		return err
 	}
-	record := checkpoint.Checkpoint{Command: checkpoint.UpgradeNode, From: s.before.Release.String(), To: s.Node.Release.String()}
-	if s.First {
-		record.Command = checkpoint.UpgradeApply
-	}
+	command := lo.Ternary(s.First, checkpoint.UpgradeApply, checkpoint.UpgradeNode)
+	record := checkpoint.Checkpoint{Command: command, From: s.before.Release.String(), To: s.Node.Release.String()}
 	if s.Node.ControlPlane {
 		local, err := s.Client.At(s.Node.LocalEndpoint().URL())
 		if err != nil {

@@ -65,14 +65,11 @@ func (h *Host) List(dir string) ([]string, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var names []string
-	for _, entry := range entries {
-		if _, overlaid := h.inOverlay(filepath.Join(dir, entry.Name())); !overlaid {
-			names = append(names, entry.Name())
-		}
-	}
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
+	names := lo.FilterMap(entries, func(entry fs.DirEntry, _ int) (string, bool) {
+		return entry.Name(), !lo.HasKey(h.overlay, filepath.Join(dir, entry.Name()))
+	})
 	for path, file := range h.overlay {
 		if file != nil && filepath.Dir(path) == filepath.Clean(dir) {
 			names = append(names, filepath.Base(path))

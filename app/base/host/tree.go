@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/samber/lo"
 	"golang.org/x/sys/unix"
 
 	"slipway/app/base/report"
@@ -26,12 +27,7 @@ func (h *Host) Mounts(dir string) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the mounts: %w", err)
 	}
-	var points []string
-	for _, mount := range slices.Backward(mounts) {
-		if mount.Mountpoint != resolved {
-			points = append(points, mount.Mountpoint)
-		}
-	}
+	points := lo.Without(lo.Map(mounts, func(mount *mountinfo.Info, _ int) string { return mount.Mountpoint }), resolved)
 	slices.SortStableFunc(points, func(a, b string) int { return len(b) - len(a) })
 	return points, nil
 }

@@ -3,6 +3,8 @@ package report
 import (
 	"fmt"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // Log prints the lines of one phase. It is safe for concurrent use.
@@ -78,12 +80,7 @@ func (l *Log) PrintWarning(text string) {
 // Awaiting shows what is awaited on a terminal until done is called.
 func (l *Log) Awaiting(what string) (done func()) { return l.printer.await(what) }
 
-func (l *Log) prefix() string {
-	if l.phase == "" {
-		return ""
-	}
-	return "[" + l.phase + "] "
-}
+func (l *Log) prefix() string { return lo.Ternary(l.phase == "", "", "["+l.phase+"] ") }
 
 func (l *Log) write(next line) {
 	l.printer.mutex.Lock()

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/term"
 )
 
@@ -64,12 +65,9 @@ func (p *Printer) KeepStdoutClean() {
 // emit needs the mutex.
 func (p *Printer) emit(l line) {
 	p.erase()
-	stream := p.stdout
-	if l.toStderr {
-		stream = p.stderr
-	}
+
 	// A closed pipe must not stop a change halfway.
-	_, _ = io.WriteString(stream, l.text)
+	_, _ = io.WriteString(lo.Ternary(l.toStderr, p.stderr, p.stdout), l.text)
 }
 
 func (p *Printer) erase() {
@@ -80,10 +78,7 @@ func (p *Printer) erase() {
 }
 
 func (p *Printer) paint(code, text string) string {
-	if !p.color {
-		return text
-	}
-	return "\x1b[" + code + "m" + text + "\x1b[0m"
+	return lo.Ternary(p.color, "\x1b["+code+"m"+text+"\x1b[0m", text)
 }
 
 func (p *Printer) await(what string) (done func()) {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/machine/kubelet"
@@ -107,10 +109,7 @@ func (w *watcher) lookAtKubelet(ctx context.Context) *Problem {
 func (w *watcher) kubeletExits(service host.Service, exits []exit) *Problem {
 	last := exits[len(exits)-1]
 	span := last.ended.Sub(exits[0].ended)
-	limit := loopingFor
-	if says(last.words, waitingOnOthers) {
-		limit = stuckFor
-	}
+	limit := lo.Ternary(says(last.words, waitingOnOthers), stuckFor, loopingFor)
 	looping := span >= limit && (!service.Running || w.now().Sub(last.ended) < 2*lookInterval)
 	if service.Running && !looping {
 		return nil

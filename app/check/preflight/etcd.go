@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/samber/lo/parallel"
 
 	"slipway/api"
@@ -41,10 +42,7 @@ func externalEtcdChecks(external *api.ExternalEtcd) []Check {
 			if err != nil {
 				return Warnf("not checked, for lack of the client certificates")
 			}
-			if len(external.HTTPEndpoints) > 0 {
-				return checkEtcdVersions(ctx, config, external.HTTPEndpoints)
-			}
-			return checkEtcdVersions(ctx, config, external.Endpoints)
+			return checkEtcdVersions(ctx, config, lo.CoalesceSliceOrEmpty(external.HTTPEndpoints, external.Endpoints))
 		}},
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"slipway/api/release"
@@ -50,8 +51,5 @@ func checkKubeletService(ctx context.Context, h *host.Host) Result {
 
 // aboutKubeletSetting turns errors into warnings where another tool may yet change the kubelet's settings.
 func (m *machine) aboutKubeletSetting(result Result) Result {
-	if !m.settings.Managed {
-		return result.asWarnings()
-	}
-	return result
+	return lo.Ternary(m.settings.Managed, result, result.asWarnings())
 }

@@ -32,10 +32,7 @@ func (m *machine) checkFirewalld(ctx context.Context, h *host.Host) Result {
 	if service, err := h.Service(ctx, "firewalld"); err != nil || !service.Running {
 		return Result{}
 	}
-	ports := "10250"
-	if m.ControlPlane {
-		ports = fmt.Sprintf("%d, 2379, 2380 and 10250", m.Local.BindPort)
-	}
+	ports := lo.Ternary(m.ControlPlane, fmt.Sprintf("%d, 2379, 2380 and 10250", m.Local.BindPort), "10250")
 	return Warnf("firewalld is active; let the other nodes reach TCP %s", ports)
 }
 
@@ -59,10 +56,7 @@ func (m *machine) checkAdvertiseAddress(context.Context, *host.Host) Result {
 func (m *machine) forwardingChecks() []Check {
 	subnets, _ := api.ParseSubnets(m.Cluster.Networking.ServiceSubnet)
 	return lo.Map(subnets, func(subnet netip.Prefix, i int) Check {
-		setting := "net.ipv4.ip_forward"
-		if subnet.Addr().Is6() {
-			setting = "net.ipv6.conf.default.forwarding"
-		}
+		setting := lo.Ternary(subnet.Addr().Is6(), "net.ipv6.conf.default.forwarding", "net.ipv4.ip_forward")
 		// A worker can join with the first family alone.
 		return forwarding(setting, m.ControlPlane || i == 0)
 	})
@@ -79,10 +73,7 @@ func forwarding(setting string, required bool) Check {
 			wanted := strings.Replace(setting, "default", "all", 1)
 			result = Failf("%s contents are not set to 1, so pods could not be reached; run sysctl -w %s=1 and keep that in /etc/sysctl.d", path, wanted)
 		}
-		if !required {
-			return result.asWarnings()
-		}
-		return result
+		return lo.Ternary(required, result, result.asWarnings())
 	}}
 }
 

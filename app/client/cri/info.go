@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/samber/lo"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"slipway/app/base/host"
@@ -71,10 +72,7 @@ func parseVerboseConfig(text string) Info {
 	}
 	info := Info{SandboxImage: config.SandboxImage}
 	if handler := config.Containerd.Runtimes[config.Containerd.DefaultRuntimeName]; handler.RuntimeType == "io.containerd.runc.v2" {
-		info.CgroupDriver = Cgroupfs
-		if handler.Options.SystemdCgroup {
-			info.CgroupDriver = Systemd
-		}
+		info.CgroupDriver = lo.Ternary(handler.Options.SystemdCgroup, Systemd, Cgroupfs)
 	}
 	return info
 }

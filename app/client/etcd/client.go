@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -54,10 +55,7 @@ func Connect(h *host.Host, pod *corev1.Pod, timeout time.Duration, endpoints ...
 	if err != nil {
 		return nil, fmt.Errorf("cannot load the client certificate for etcd: %w", err)
 	}
-	if len(endpoints) > 0 {
-		urls = endpoints
-	}
-	client.etcd, err = client.dial(urls...)
+	client.etcd, err = client.dial(lo.CoalesceSliceOrEmpty(endpoints, urls)...)
 	return client, err
 }
 

@@ -55,11 +55,7 @@ func (ms Members) InitialCluster(local Local) string {
 	var peers []string
 	for _, member := range ms {
 		for _, url := range member.PeerURLs {
-			name := member.Label()
-			if url == local.PeerURL {
-				name = local.Name
-			}
-			peers = append(peers, name+"="+url)
+			peers = append(peers, lo.Ternary(url == local.PeerURL, local.Name, member.Label())+"="+url)
 		}
 	}
 	return strings.Join(peers, ",")

@@ -1,9 +1,12 @@
 package setup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+
+	"github.com/samber/lo"
 
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -31,10 +34,9 @@ func (s *Setup) PortAndFileChecks(more ...preflight.Check) []preflight.Check {
 		}
 		return nil
 	}
-	port := int32(DefaultKubeletPort)
-	if view, err := s.Node.Kubelet.AsKubelet(); err == nil && view.Port != 0 {
-		port = view.Port
-	}
+	// A document that cannot be read has been refused before.
+	view, _ := s.Node.Kubelet.AsKubelet()
+	port := cmp.Or(lo.FromPtr(view).Port, DefaultKubeletPort)
 	checks := append(slices.Clone(more), preflight.PortFree("", port))
 	for _, component := range manifest.Components(s.Node) {
 		checks = append(checks, preflight.FileAvailable(manifest.Path(component)))

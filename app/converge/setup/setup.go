@@ -121,6 +121,14 @@ func (s *Setup) Watching(ctx context.Context, h *host.Host, watched []release.Co
 	return diagnose.During(ctx, h, diagnose.Scope{Socket: s.Node.Registration.CRISocket, Components: watched, Since: s.Started}, await)
 }
 
+// Awaiting is Watching for an await that changes nothing, and that a dry run therefore leaves out.
+func (s *Setup) Awaiting(ctx context.Context, h *host.Host, watched []release.Component, await func(context.Context) error) error {
+	if h.DryRun() {
+		return nil
+	}
+	return s.Watching(ctx, h, watched, await)
+}
+
 // AwaitControlPlane waits until the kubelet and every component with a manifest are healthy.
 func (s *Setup) AwaitControlPlane(ctx context.Context, h *host.Host) error {
 	if !s.Node.ControlPlane {

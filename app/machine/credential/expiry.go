@@ -2,10 +2,11 @@ package credential
 
 import (
 	"crypto/x509"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
@@ -25,7 +26,7 @@ func Expiries(h *host.Host, cluster *api.ClusterConfiguration) (leaves, authorit
 			list = append(list, serving)
 		}
 	}
-	var issuers []string
+
 	for _, c := range list {
 		cert, err := c.Read(h)
 		if err != nil {
@@ -35,12 +36,9 @@ func Expiries(h *host.Host, cluster *api.ClusterConfiguration) (leaves, authorit
 		if cert != nil {
 			leaf.CAName = pki.Name(c.Issuer)
 		}
-		if leaves = append(leaves, leaf); !slices.Contains(issuers, c.Issuer) {
-			issuers = append(issuers, c.Issuer)
-		}
+		leaves = append(leaves, leaf)
 	}
-	slices.SortFunc(issuers, strings.Compare)
-	for _, issuer := range issuers {
+	for _, issuer := range slices.Sorted(maps.Keys(lo.KeyBy(list, func(c Credential) string { return c.Issuer }))) {
 		cert, err := Credential{Path: dir.Cert(issuer), KeyPath: dir.Key(issuer)}.Read(h)
 		if err != nil {
 			return nil, nil, err

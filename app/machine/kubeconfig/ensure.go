@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/api"
@@ -132,9 +133,5 @@ func (s Spec) compare(h *host.Host, node *api.Node, path string, ca *pki.Authori
 
 // AllPaths lists every kubeconfig that init or join can write.
 func AllPaths() []string {
-	paths := []string{Path(BootstrapKubelet)}
-	for _, spec := range Specs {
-		paths = append(paths, Path(spec.File))
-	}
-	return paths
+	return append([]string{Path(BootstrapKubelet)}, lo.Map(Specs, func(spec Spec, _ int) string { return Path(spec.File) })...)
 }

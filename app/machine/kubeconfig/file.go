@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"path/filepath"
 
+	"github.com/samber/lo"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
@@ -109,14 +110,10 @@ func Parse(path string, data []byte) (*File, error) {
 	file := &File{Path: path, User: &clientapi.AuthInfo{}, config: config}
 	if current := config.Contexts[config.CurrentContext]; current != nil {
 		file.Cluster = config.Clusters[current.Cluster]
-		if user := config.AuthInfos[current.AuthInfo]; user != nil {
-			file.User = user
-		}
+		file.User = cmp.Or(config.AuthInfos[current.AuthInfo], file.User)
 	} else if len(config.Clusters) == 1 && len(config.AuthInfos) == 0 {
 		// This is the form of cluster-info.
-		for _, only := range config.Clusters {
-			file.Cluster = only
-		}
+		file.Cluster = lo.Values(config.Clusters)[0]
 	}
 	if file.Cluster == nil {
 		return invalid(fmt.Sprintf("its current-context %q leads to no cluster", config.CurrentContext))

@@ -62,10 +62,7 @@ func apiServer(node *api.Node, facts Facts) blueprint {
 	if cluster.APIServer.ExtraArgs.Has("authorization-config") {
 		args = args.Without("authorization-mode")
 	}
-	probed := node.Local.AdvertiseAddress
-	if bound := probeHost(cluster.APIServer.ExtraArgs.Get("bind-address")); bound != "" {
-		probed = bound
-	}
+	probed := cmp.Or(probeHost(cluster.APIServer.ExtraArgs.Get("bind-address")), node.Local.AdvertiseAddress)
 	return blueprint{
 		image:       node.Image(release.APIServer),
 		annotations: map[string]string{EndpointAnnotation: node.LocalEndpoint().String()},

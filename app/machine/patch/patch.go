@@ -143,10 +143,7 @@ func (s *Set) parse(path string, data []byte) api.Problems {
 	if err != nil {
 		return api.Problems{{Severity: api.Error, Origin: api.Origin{File: path}, Message: err.Error()}}
 	}
-	read := load.MergePatches
-	if style == operations {
-		read = load.JSONPatches
-	}
+	read := lo.Ternary(style == operations, load.JSONPatches, load.MergePatches)
 	documents, problems := read(path, data, schemas[target])
 	if len(documents) == 0 && len(problems) == 0 {
 		return api.Problems{{Severity: api.Warning, Origin: api.Origin{File: path}, Message: "skipped, since it is empty"}}

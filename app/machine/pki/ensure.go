@@ -3,6 +3,7 @@ package pki
 import (
 	"context"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -75,11 +76,11 @@ func EnsureServiceAccountKey(ctx context.Context, h *host.Host, cluster *api.Clu
 	if err != nil {
 		return err
 	}
-	public, err := encodePublicKey(key)
+	der, err := x509.MarshalPKIXPublicKey(key.Public())
 	if err != nil {
 		return err
 	}
-	return h.WriteFile(ctx, host.Secret(dir.PublicKey(ServiceAccount), public))
+	return h.WriteFile(ctx, host.Secret(dir.PublicKey(ServiceAccount), pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
 }
 
 // WarnIfOutlivesCA tells the operator about a certificate that will stop working before its own date.

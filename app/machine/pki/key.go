@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 
@@ -59,11 +58,6 @@ func ParseKey(data []byte) (crypto.Signer, error) {
 
 // EncodeKey writes a private key as PEM.
 func EncodeKey(key crypto.Signer) ([]byte, error) { return keyutil.MarshalPrivateKeyToPEM(key) }
-
-func encodePublicKey(key crypto.Signer) ([]byte, error) {
-	der, err := x509.MarshalPKIXPublicKey(key.Public())
-	return pem.EncodeToMemory(&pem.Block{Type: keyutil.PublicKeyBlockType, Bytes: der}), err
-}
 
 // KeyFits reports whether key is the private half of the certificate's key.
 func KeyFits(key crypto.Signer, cert *x509.Certificate) bool {

@@ -150,5 +150,5 @@ func CanonicalSAN(san string) string {
 
 // canonicalSANs also drops repeats.
 func canonicalSANs(sans []string) []string {
-	return lo.Compact(lo.UniqMap(sans, func(san string, _ int) string { return CanonicalSAN(san) }))
+	return lo.Compact(lo.Uniq(lo.Map(sans, func(san string, _ int) string { return CanonicalSAN(san) })))
 }

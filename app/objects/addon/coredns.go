@@ -3,6 +3,7 @@ package addon
 
 import (
 	"fmt"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -128,7 +129,7 @@ func dnsDeployment(node *api.Node, replicas *int32) *appsv1.Deployment {
 }
 
 func dnsContainer(node *api.Node) corev1.Container {
-	ports := append([]corev1.ContainerPort{}, dnsPorts...)
+	ports := slices.Clone(dnsPorts)
 	probe := func(path, name string, number int32) corev1.ProbeHandler {
 		port := intstr.FromInt32(number)
 		if node.Release.NamedProbePorts {

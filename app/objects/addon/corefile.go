@@ -77,11 +77,11 @@ func (l LiveDNS) Corefile(node *api.Node) (string, error) {
 		return old, nil
 	}
 	// Migrating drops comments, so it is done only when something must change.
-	if notices, err := migration.Deprecated(from, to, old); err == nil && len(notices) == 0 {
-		return old, nil
+	if notices, err := migration.Deprecated(from, to, old); err != nil || len(notices) == 0 {
+		return old, report.Wrap(err, "cannot migrate from CoreDNS %s to %s", from, to)
 	}
 	migrated, err := migration.Migrate(from, to, old, false)
-	return migrated, report.Wrap(err, "cannot migrate from CoreDNS %s to %s", from, to)
+	return cmp.Or(migrated, old), report.Wrap(err, "cannot migrate from CoreDNS %s to %s", from, to)
 }
 
 // UnknownPlugins lists what the migration does not understand in the Corefile, and leaves as it is.

@@ -11,6 +11,7 @@ import (
 	"github.com/samber/lo"
 	certv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
 	"slipway/app/machine/kubeconfig"
@@ -32,8 +33,9 @@ type standing struct {
 	controlPlane bool
 }
 
+// standingOf trusts the label because the NodeRestriction admission plugin keeps kubelets from setting it.
 func standingOf(node *corev1.Node) *standing {
-	return &standing{providerID: node.Spec.ProviderID, controlPlane: isControlPlane(node)}
+	return &standing{providerID: node.Spec.ProviderID, controlPlane: metav1.HasLabel(node.ObjectMeta, api.ControlPlaneRole)}
 }
 
 // judgeRequest applies the rules that need only the inventory. The API server vouches for the
@@ -57,7 +59,7 @@ func judgeRequest(request *certv1.CertificateSigningRequest, inventory api.Inven
 	if err != nil {
 		return claim{}, err
 	}
-	if foreign := slices.DeleteFunc(slices.Clone(hosts), func(h string) bool { return slices.Contains(entry.Hosts(), h) }); len(foreign) > 0 {
+	if foreign := lo.Without(hosts, entry.Hosts()...); len(foreign) > 0 {
 		return claim{}, fmt.Errorf("%s asks for %.253q, which its inventory entry does not list", name, foreign[:min(len(foreign), 10)])
 	}
 	return claim{request: request, entry: entry, hosts: hosts}, nil

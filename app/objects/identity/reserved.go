@@ -119,8 +119,3 @@ func (r Reserved) describe(name string) string {
 	}
 	return r[name]
 }
-
-// isControlPlane trusts the label because the NodeRestriction admission plugin keeps kubelets from setting it.
-func isControlPlane(node *corev1.Node) bool {
-	return metav1.HasLabel(node.ObjectMeta, api.ControlPlaneRole)
-}

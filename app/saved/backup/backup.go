@@ -29,16 +29,9 @@ const (
 
 func partName(number int) string { return fmt.Sprintf("etcd/snapshot.%06d", number) }
 
-// Header says what a backup is of.
+// Header is the first entry.
 type Header struct {
-	FormatVersion     int       `json:"formatVersion"`
-	ID                string    `json:"id"`
-	Created           time.Time `json:"created"`
-	Node              string    `json:"node"`
-	Address           string    `json:"address"`
-	KubernetesVersion string    `json:"kubernetesVersion"`
-	// Etcd is nil if etcd is external. The archive then has no snapshot.
-	Etcd    *output.BackupEtcd       `json:"etcd,omitempty"`
+	output.BackupOf
 	Cluster api.ClusterConfiguration `json:"clusterConfiguration"`
 }
 

@@ -3,15 +3,26 @@ package discovery
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/api"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
+	"slipway/app/base/web"
 	"slipway/app/machine/kubeconfig"
 )
 
@@ -55,4 +66,69 @@ func retry(ctx context.Context, h *host.Host, what string, timeout time.Duration
 		time.Sleep(pause)
 		return err
 	})
+}
+
+const (
+	infoPath = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+	// maxReply is above the largest ConfigMap, and keeps a server that is not trusted yet from filling the memory.
+	maxReply     = 4 << 20
+	replyTimeout = 5 * time.Second
+)
+
+func httpClient(config *tls.Config) *http.Client {
+	return &http.Client{
+		Transport: utilnet.SetTransportDefaults(&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}),
+		CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+			if next.URL.Scheme != "https" || len(earlier) > 5 {
+				return wait.Fatal(errors.New("the server redirects away from HTTPS, or too often"))
+			}
+			return nil
+		},
+	}
+}
+
+func fetch(ctx context.Context, client *http.Client, url, bearer string) ([]byte, error) {
+	body, err := web.Get(ctx, client, url, bearer, replyTimeout, maxReply+1)
+	if len(body) > maxReply {
+		return nil, wait.Fatal(fmt.Errorf("the server's reply is over the limit of %d MiB", maxReply>>20))
+	}
+	return body, err
+}
+
+func fetchInfo(ctx context.Context, client *http.Client, server string) (map[string]string, error) {
+	body, err := fetch(ctx, client, server+infoPath, "")
+	if err != nil {
+		return nil, err
+	}
+	var info corev1.ConfigMap
+	if err := json.Unmarshal(body, &info); err != nil {
+		return nil, fmt.Errorf("%s does not answer like a Kubernetes API server", server)
+	}
+	return info.Data, nil
+}
+
+// explain puts the likely cause in front of a network error. reason is the same for the same kind of error.
+func explain(err error) (reason string, explained error) {
+	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
+	status, _ := errors.AsType[web.Status](err)
+	_, isDNS := errors.AsType[*net.DNSError](err)
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		reason = "the connection is refused: nothing listens there yet, or the port is wrong"
+	case errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH):
+		reason = "there is no route to the API server: check the address and this machine's network"
+	case isDNS:
+		reason = "the API server's name does not resolve"
+	case errors.Is(err, context.DeadlineExceeded):
+		reason = "the API server does not answer: the address is wrong, or a firewall drops the packets"
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		reason = "the connection is cut: a load balancer may have no healthy API server behind it"
+	case isInvalid && invalid.Reason == x509.Expired:
+		reason = "clock skew, or an expired certificate: this machine's time is outside the certificate's dates"
+	case status == http.StatusForbidden, status == http.StatusUnauthorized, status == http.StatusNotFound:
+		reason = "the cluster's description is not published: init is not done yet, or anonymous access is off"
+	default:
+		return err.Error(), err
+	}
+	return reason, fmt.Errorf("%s (%w)", reason, err)
 }

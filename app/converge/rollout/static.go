@@ -4,10 +4,12 @@ package rollout
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/client/cri"
@@ -78,4 +80,62 @@ func stop(ctx context.Context, h *host.Host, runtime *cri.Runtime, component rel
 		}
 	}
 	return err
+}
+
+// Stale lists the components whose process is older than its manifest or than a file that it reads.
+// Only the files given count, unless those are nil. The machine's state decides, so a killed run's restart is not lost.
+func Stale(ctx context.Context, h *host.Host, runtime *cri.Runtime, files []string) ([]release.Component, error) {
+	var stale []release.Component
+	for _, component := range manifest.Present(h) {
+		containers, err := runtime.Containers(ctx, component)
+		if err != nil {
+			return nil, err
+		}
+		changed := lastChange(h, component, files)
+		for i, container := range containers {
+			if (container.Running || i == 0) && changed.After(container.Created) {
+				stale = append(stale, component)
+				break
+			}
+		}
+	}
+	return stale, nil
+}
+
+// Unstarted lists the components that have no container, and a manifest that is newer than the kubelet.
+// The kubelet may be about to start the older pod, and without an API server it then never starts either.
+func Unstarted(ctx context.Context, h *host.Host, runtime *cri.Runtime, kubeletStart time.Time) []release.Component {
+	return slices.DeleteFunc(manifest.Present(h), func(component release.Component) bool {
+		containers, err := runtime.Containers(ctx, component)
+		return err != nil || len(containers) > 0 || !h.ModTime(manifest.Path(component)).After(kubeletStart)
+	})
+}
+
+func lastChange(h *host.Host, component release.Component, only []string) time.Time {
+	inputs := []string{manifest.Path(component)}
+	if pod, err := manifest.Read(h, component); err == nil {
+		inputs = append(inputs, manifest.InputFiles(pod)...)
+	}
+	var last time.Time
+	for _, path := range inputs {
+		if changed := h.ModTime(path); changed.After(last) && (only == nil || slices.Contains(only, path)) {
+			last = changed
+		}
+	}
+	return last
+}
+
+// Running returns a component's running container, or nil if it has none. After an error, that is unknown.
+func Running(ctx context.Context, h *host.Host, node *api.Node, component release.Component) (*cri.Container, error) {
+	containers, err := cri.At(h, node.Registration.CRISocket).Containers(ctx, component)
+	if index := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Running }); index >= 0 {
+		return &containers[index], nil
+	}
+	return nil, err
+}
+
+// Stopped reports whether the runtime says that a component does not run. One that does not answer does not say so.
+func Stopped(ctx context.Context, h *host.Host, node *api.Node, component release.Component) bool {
+	running, err := Running(ctx, h, node, component)
+	return err == nil && running == nil
 }

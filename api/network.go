@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -58,6 +59,16 @@ func (e Endpoint) String() string {
 
 // URL is the endpoint's HTTPS URL. The port must be set.
 func (e Endpoint) URL() string { return "https://" + e.String() }
+
+// Hosts returns the host of each URL in a comma-separated list that has one.
+func Hosts(urls string) (hosts []string) {
+	for text := range strings.SplitSeq(urls, ",") {
+		if parsed, err := url.Parse(text); err == nil && parsed.Hostname() != "" {
+			hosts = append(hosts, parsed.Hostname())
+		}
+	}
+	return hosts
+}
 
 // ParseSubnets reads a comma-separated list of CIDRs, which may be empty.
 func ParseSubnets(list string) ([]netip.Prefix, error) {

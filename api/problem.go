@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -75,23 +76,9 @@ type Problem struct {
 }
 
 func (p Problem) String() string {
-	var parts []string
-	switch {
-	case p.Origin.Flag != "":
-		parts = append(parts, p.Origin.Flag)
-	case p.Origin.Line > 0:
-		parts = append(parts, fmt.Sprintf("%s:%d", p.Origin.File, p.Origin.Line))
-	case p.Origin.File != "":
-		parts = append(parts, p.Origin.File)
-	}
-	if p.Field.Path != "" {
-		parts = append(parts, p.Field.Path)
-	}
-	text := strings.Join(append(parts, p.Message), ": ")
-	if p.Fix != "" {
-		text += "; " + p.Fix
-	}
-	return text
+	file := lo.Ternary(p.Origin.Line > 0, fmt.Sprintf("%s:%d", p.Origin.File, p.Origin.Line), p.Origin.File)
+	text := strings.Join(append(lo.Compact([]string{cmp.Or(p.Origin.Flag, file), p.Field.Path}), p.Message), ": ")
+	return strings.TrimSuffix(text+"; "+p.Fix, "; ")
 }
 
 // Problems is everything that is wrong with the input. As an error it lists them all.
@@ -108,9 +95,7 @@ func (p Problems) Error() string {
 func (p Problems) Locate(origins Origins) Problems {
 	located := slices.Clone(p)
 	for i, problem := range located {
-		if problem.Origin == (Origin{}) {
-			located[i].Origin = origins.Of(problem.Field)
-		}
+		located[i].Origin = cmp.Or(problem.Origin, origins.Of(problem.Field))
 	}
 	return located
 }

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"slices"
 
@@ -44,12 +43,10 @@ func Read(path string) ([]byte, api.Problems) {
 	if err == nil {
 		return data, nil
 	}
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
+
 	return nil, api.Problems{{
 		Origin:  api.Origin{File: path},
-		Message: "cannot read the file: " + err.Error(),
+		Message: "cannot read the file: " + cmp.Or(errors.Unwrap(err), err).Error(),
 		Fix:     "check the path and its permissions",
 	}}
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -149,10 +148,7 @@ func keepsOwnEtcd(r *replacement) (reason, _ string) {
 
 // namesThisNode reports whether an API server with these flags calls an etcd on its own machine.
 func namesThisNode(args api.Args) bool {
-	return slices.ContainsFunc(strings.Split(args.Get("etcd-servers"), ","), func(server string) bool {
-		parsed, err := url.Parse(server)
-		return err == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1", args.Get("advertise-address")}, parsed.Hostname())
-	})
+	return lo.Some(api.Hosts(args.Get("etcd-servers")), []string{"localhost", "127.0.0.1", "::1", args.Get("advertise-address")})
 }
 
 // kubeletKeepsItsMinor has nothing to say if either version is unknown.

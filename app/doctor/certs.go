@@ -100,9 +100,9 @@ func (e *exam) issuedBy(authority string, chain []*x509.Certificate) error {
 func (e *exam) namesOf(file string) []string {
 	switch file {
 	case "etcd/server":
-		return hostsOf(e.flag(release.Etcd, "advertise-client-urls"))
+		return api.Hosts(e.flag(release.Etcd, "advertise-client-urls"))
 	case "etcd/peer":
-		return hostsOf(e.flag(release.Etcd, "initial-advertise-peer-urls"))
+		return api.Hosts(e.flag(release.Etcd, "initial-advertise-peer-urls"))
 	case pki.APIServer:
 		var names []string
 		if ip := (api.Networking{ServiceSubnet: e.flag(release.APIServer, "service-cluster-ip-range")}).APIServiceIP(); ip.IsValid() {
@@ -111,7 +111,7 @@ func (e *exam) namesOf(file string) []string {
 		for _, path := range e.kubeconfigs() {
 			// With SNI certificates, a name need not be in this one.
 			if file, err := kubeconfig.Load(e.Host, path); err == nil && e.flag(release.APIServer, "tls-sni-cert-key") == "" && file.Cluster.TLSServerName == "" {
-				names = append(names, hostsOf(file.Cluster.Server)...)
+				names = append(names, api.Hosts(file.Cluster.Server)...)
 			}
 		}
 		return names

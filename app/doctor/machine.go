@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"net/url"
 	"strings"
 
+	"slipway/api"
 	"slipway/api/output"
 	"slipway/api/release"
 	"slipway/app/check/diagnose"
@@ -65,7 +65,7 @@ func (e *exam) checkAddress(context.Context) []output.Finding {
 			findings = append(findings, found(status, "%s %s, which this machine does not have", user, address).WithFix("%s; or %s", restore, otherwise))
 		}
 	}
-	for _, listener := range hostsOf(e.flag(release.Etcd, "listen-peer-urls")) {
+	for _, listener := range api.Hosts(e.flag(release.Etcd, "listen-peer-urls")) {
 		examine("etcd listens on", listener, Problem, "reset the node and join it again (on the only control-plane node, save etcd's data first)")
 	}
 	// With an external etcd, the advertised address can be one that NAT brings here.
@@ -77,16 +77,6 @@ func (e *exam) checkAddress(context.Context) []output.Finding {
 		return nil
 	}
 	return orOK(findings, "the machine has the addresses that its files name")
-}
-
-func hostsOf(urls string) []string {
-	var hosts []string
-	for text := range strings.SplitSeq(urls, ",") {
-		if parsed, err := url.Parse(text); err == nil && parsed.Hostname() != "" {
-			hosts = append(hosts, parsed.Hostname())
-		}
-	}
-	return hosts
 }
 
 func (e *exam) checkRuntime(context.Context) []output.Finding {

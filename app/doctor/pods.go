@@ -8,6 +8,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"slipway/api"
 	"slipway/api/output"
 	"slipway/api/release"
 	"slipway/app/check/health"
@@ -88,7 +89,7 @@ func (e *exam) checkManifests(context.Context) []output.Finding {
 // missingManifests names the components that the node's other files show it to have had.
 func (e *exam) missingManifests() []output.Finding {
 	hasScheduler, hasManager := e.Exists(kubeconfig.Path(kubeconfig.Scheduler)), e.Exists(kubeconfig.Path(kubeconfig.ControllerManager))
-	localEtcd := slices.ContainsFunc(hostsOf(e.flag(release.APIServer, "etcd-servers")), func(host string) bool { return host == "127.0.0.1" || host == "::1" })
+	localEtcd := slices.ContainsFunc(api.Hosts(e.flag(release.APIServer, "etcd-servers")), func(host string) bool { return host == "127.0.0.1" || host == "::1" })
 	expected := map[release.Component]bool{
 		release.Etcd:      localEtcd && e.Exists(e.certsDir().Cert("etcd/server")),
 		release.APIServer: hasScheduler || hasManager, release.ControllerManager: hasManager, release.Scheduler: hasScheduler,

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
-	"strings"
+	"regexp"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -181,12 +181,6 @@ func (s *Reset) clusterLoss(ctx context.Context, h *host.Host) string {
 
 // peerEndpoints guesses where the members that this one joined serve their clients.
 func peerEndpoints(pod *corev1.Pod) []string {
-	var endpoints []string
-	for peer := range strings.SplitSeq(manifest.Args(pod).Get("initial-cluster"), ",") {
-		_, address, _ := strings.Cut(peer, "=")
-		if parsed, err := url.Parse(address); err == nil && parsed.Hostname() != "" {
-			endpoints = append(endpoints, api.Endpoint{Host: parsed.Hostname(), Port: manifest.EtcdClientPort}.URL())
-		}
-	}
-	return endpoints
+	urls := regexp.MustCompile(`[^,=]*=`).ReplaceAllString(manifest.Args(pod).Get("initial-cluster"), "")
+	return lo.Map(api.Hosts(urls), func(host string, _ int) string { return api.Endpoint{Host: host, Port: manifest.EtcdClientPort}.URL() })
 }

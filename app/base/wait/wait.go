@@ -2,6 +2,7 @@
 package wait
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,10 +87,7 @@ func (p *GracePeriod) Check(err error) error {
 	if err == nil {
 		return nil
 	}
-	if p.Since.IsZero() {
-		p.Since = time.Now()
-	}
-	if time.Since(p.Since) > p.Limit {
+	if p.Since = cmp.Or(p.Since, time.Now()); time.Since(p.Since) > p.Limit {
 		return Fatal(err)
 	}
 	return err

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,9 +69,7 @@ func (w *watcher) lookAtRuntime(ctx context.Context) *Problem {
 		w.runtimeDown = time.Time{}
 		return nil
 	}
-	if w.runtimeDown.IsZero() {
-		w.runtimeDown = w.now()
-	}
+	w.runtimeDown = cmp.Or(w.runtimeDown, w.now())
 	down := w.now().Sub(w.runtimeDown)
 	problem := newProblem(Runtime, "the container runtime does not answer")
 	problem.Evidence = []string{presentable(err.Error())}

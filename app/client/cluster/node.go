@@ -96,6 +96,9 @@ func Each[List runtime.Object, Item Object](ctx context.Context, h *host.Host, c
 
 // StaticPods returns the mirror pods of a control-plane component on all nodes.
 func (c *Client) StaticPods(ctx context.Context, h *host.Host, component release.Component) (pods []corev1.Pod, err error) {
+	if c == nil {
+		return nil, nil
+	}
 	selector := metav1.ListOptions{LabelSelector: "tier=control-plane,component=" + string(component)}
 	err = Each(ctx, h, c, "the "+string(component)+" pods", c.Core.Pods(metav1.NamespaceSystem).List, selector,
 		func(pod *corev1.Pod) { pods = append(pods, *pod) })

@@ -89,18 +89,13 @@ func (c *Client) dial(endpoints ...string) (*clientv3.Client, error) {
 // Endpoints asks Kubernetes where the members are. A member's pod can be late to appear there,
 // so the API servers' own addresses are candidates too.
 func Endpoints(ctx context.Context, h *host.Host, client *cluster.Client) ([]string, error) {
-	if client == nil {
-		return nil, nil
-	}
 	pods, err := client.StaticPods(ctx, h, release.Etcd)
 	if err != nil {
 		return nil, err
 	}
 	var endpoints []string
 	for _, pod := range pods {
-		if urls := pod.Annotations[manifest.EtcdURLsAnnotation]; urls != "" {
-			endpoints = append(endpoints, strings.Split(urls, ",")...)
-		}
+		endpoints = append(endpoints, lo.Compact(strings.Split(pod.Annotations[manifest.EtcdURLsAnnotation], ","))...)
 	}
 	servers := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: "kubernetes", Namespace: metav1.NamespaceDefault}}
 	if _, err := client.Get(ctx, h, servers); err != nil {

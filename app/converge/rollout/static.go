@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"slipway/api"
@@ -41,10 +42,7 @@ func Stop(ctx context.Context, h *host.Host, runtime *cri.Runtime, components []
 	}
 	var stopping, removing errgroup.Group
 	for _, component := range components {
-		grace := drainTime
-		if component == release.APIServer {
-			grace += max(delay, 0)
-		}
+		grace := drainTime + lo.Ternary(component == release.APIServer, max(delay, 0), 0)
 		if component != release.Etcd {
 			stopping.Go(func() error { return stop(ctx, h, runtime, component, grace) })
 		}
@@ -92,11 +90,8 @@ func Stale(ctx context.Context, h *host.Host, runtime *cri.Runtime, files []stri
 			return nil, err
 		}
 		changed := lastChange(h, component, files)
-		for i, container := range containers {
-			if (container.Running || i == 0) && changed.After(container.Created) {
-				stale = append(stale, component)
-				break
-			}
+		if slices.ContainsFunc(containers, func(c cri.Container) bool { return (c.Running || c == containers[0]) && changed.After(c.Created) }) {
+			stale = append(stale, component)
 		}
 	}
 	return stale, nil
@@ -116,13 +111,9 @@ func lastChange(h *host.Host, component release.Component, only []string) time.T
 	if pod, err := manifest.Read(h, component); err == nil {
 		inputs = append(inputs, manifest.InputFiles(pod)...)
 	}
-	var last time.Time
-	for _, path := range inputs {
-		if changed := h.ModTime(path); changed.After(last) && (only == nil || slices.Contains(only, path)) {
-			last = changed
-		}
-	}
-	return last
+	return lo.Latest(lo.FilterMap(inputs, func(path string, _ int) (time.Time, bool) {
+		return h.ModTime(path), only == nil || slices.Contains(only, path)
+	})...)
 }
 
 // Running returns a component's running container, or nil if it has none. After an error, that is unknown.

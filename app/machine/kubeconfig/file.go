@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/url"
 	"path/filepath"
@@ -69,11 +68,9 @@ func New(clusterName string, cluster *clientapi.Cluster, userName string, user *
 // fs.ErrNotExist if the file is absent. There is no default server to fall back to.
 func Load(h *host.Host, path string) (*File, error) {
 	data, err := h.ReadFile(path)
-	if pathErr, isPathErr := errors.AsType[*fs.PathError](err); isPathErr {
-		return nil, fmt.Errorf("kubeconfig %s: %w", path, pathErr.Err)
-	}
 	if err != nil {
-		return nil, err
+		// The cause comes without the path, which is named here.
+		return nil, fmt.Errorf("kubeconfig %s: %w", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	return Parse(path, data)
 }

@@ -1,8 +1,10 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"slipway/app/base/host"
@@ -26,10 +28,9 @@ func NodeName(h *host.Host) (string, error) {
 // FollowRotation makes kubelet.conf name the certificate that the kubelet rotates, instead of holding
 // one that will expire. It reports whether there is such a certificate.
 func FollowRotation(ctx context.Context, h *host.Host, path string) (bool, error) {
-	rotated := ClientCert
-	if args, err := ReadFlags(h); err == nil && args.Has("cert-dir") {
-		rotated = args.Get("cert-dir") + "/kubelet-client-current.pem"
-	}
+	// Without its flags the kubelet has the default directory.
+	args, _ := ReadFlags(h)
+	rotated := cmp.Or(args.Get("cert-dir"), filepath.Dir(ClientCert)) + "/" + filepath.Base(ClientCert)
 	if !h.Exists(rotated) {
 		return false, nil
 	}

@@ -5,11 +5,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io/fs"
 	"strconv"
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
@@ -53,9 +53,9 @@ func Prepare(ctx context.Context, h *host.Host, node *api.Node, component releas
 	if err == nil && signsTokens(component) {
 		err = h.Grant(ctx, pki.Dir(node.Cluster.CertificatesDir).Key(pki.ServiceAccount), 0, readers, 0o640)
 	}
-	for path, mode := range ownedPaths(node, component) {
+	for _, path := range ownedPaths(node, component) {
 		if err == nil {
-			err = h.Grant(ctx, path, uid, gid, mode)
+			err = h.Grant(ctx, path, uid, gid, lo.Ternary(path == node.EtcdDataDir(), 0o700, host.Private))
 		}
 	}
 	return err
@@ -104,28 +104,17 @@ func RemoveAccounts(ctx context.Context, h *host.Host) error {
 	return remove(Groups, keyReaders, "groupdel")
 }
 
-func ownedPaths(node *api.Node, component release.Component) map[string]fs.FileMode {
+func ownedPaths(node *api.Node, component release.Component) []string {
 	certs := pki.Dir(node.Cluster.CertificatesDir)
-	var files []string
-	owned := map[string]fs.FileMode{}
-	switch component {
-	case release.Etcd:
-		owned[node.Cluster.Etcd.Local.DataDir] = 0o700
-		files = []string{certs.Key("etcd/server"), certs.Key("etcd/peer")}
-	case release.APIServer:
-		files = []string{
+	return map[release.Component][]string{
+		release.Etcd: {certs.Key("etcd/server"), certs.Key("etcd/peer"), node.EtcdDataDir()},
+		release.APIServer: {
 			certs.PublicKey(pki.ServiceAccount), certs.Key(pki.APIServer), certs.Key("apiserver-kubelet-client"),
 			certs.Key("front-proxy-client"), certs.Key(pki.EtcdClient),
-		}
-	case release.ControllerManager:
-		files = []string{kubeconfig.Path(kubeconfig.ControllerManager), certs.Key(pki.ClusterCA)}
-	default:
-		files = []string{kubeconfig.Path(kubeconfig.Scheduler)}
-	}
-	for _, file := range files {
-		owned[file] = host.Private
-	}
-	return owned
+		},
+		release.ControllerManager: {kubeconfig.Path(kubeconfig.ControllerManager), certs.Key(pki.ClusterCA)},
+		release.Scheduler:         {kubeconfig.Path(kubeconfig.Scheduler)},
+	}[component]
 }
 
 // ensure returns the ID of a user or group, running the command that adds it if it is absent.

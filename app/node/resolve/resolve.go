@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"slipway/api"
@@ -95,11 +96,9 @@ func FirstNode(ctx context.Context, h *host.Host, cfg *api.Config, needsAddress 
 	if versionErr == nil {
 		cfg.Cluster.KubernetesVersion = version.String()
 	}
-	if !needsAddress {
-		addressErr = nil
-	}
+
 	// The validator comes first, since it lists everything and knows each value's line.
-	if err := cmp.Or(Validate(h, cfg), versionErr, addressErr); err != nil {
+	if err := cmp.Or(Validate(h, cfg), versionErr, lo.Ternary(needsAddress, addressErr, nil)); err != nil {
 		return nil, err
 	}
 	return cfg.Node(version), nil

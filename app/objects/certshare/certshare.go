@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -62,17 +63,13 @@ func Files(config *api.ClusterConfiguration) []Shared {
 		}
 	}
 	if external := config.Etcd.External; external != nil {
-		for _, file := range []Shared{
+		files = append(files, []Shared{
 			{Path: external.KeyFile, entry: "external-etcd.key", mode: host.Private, perNode: true},
 			{Path: external.CertFile, entry: "external-etcd.crt", mode: host.Public, perNode: true},
 			{Path: external.CAFile, entry: "external-etcd-ca.crt", mode: host.Public, perNode: true},
-		} {
-			if file.Path != "" {
-				files = append(files, file)
-			}
-		}
+		}...)
 	}
-	return files
+	return slices.DeleteFunc(files, func(file Shared) bool { return file.Path == "" })
 }
 
 // NewKey returns a random certificate key.

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/app/base/host"
 	"slipway/app/base/record"
 	"slipway/app/base/report"
@@ -126,10 +128,7 @@ func (c *Checkpoint) Save(ctx context.Context, h *host.Host, name string, paths 
 }
 
 func (c *Checkpoint) String() string {
-	if c.HasSnapshot {
-		return "the previous files and a snapshot of etcd in " + c.Dir
-	}
-	return "the previous files in " + c.Dir
+	return lo.Ternary(c.HasSnapshot, "the previous files and a snapshot of etcd in ", "the previous files in ") + c.Dir
 }
 
 func (c *Checkpoint) stage(ctx context.Context, h *host.Host, paths []string, snapshot *Snapshot) error {
@@ -156,10 +155,7 @@ func (c *Checkpoint) stage(ctx context.Context, h *host.Host, paths []string, sn
 }
 
 func checkRoom(h *host.Host, snapshot *Snapshot) error {
-	needed := uint64(spare)
-	if snapshot != nil {
-		needed += uint64(snapshot.Size)
-	}
+	needed := uint64(spare + lo.FromPtr(snapshot).Size)
 	space, err := h.Space(Root)
 	if err == nil && space.Free < needed {
 		return report.WithFix(fmt.Errorf("%s has %d MiB free, and saving the present state needs %d MiB", Root, space.Free>>20, needed>>20),

@@ -1,13 +1,20 @@
 package host
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
+	"github.com/moby/sys/mountinfo"
+	"github.com/samber/lo"
 	"golang.org/x/sys/unix"
+
+	"slipway/app/base/report"
 )
 
 // Space is the room on a file system, in bytes.
@@ -48,4 +55,98 @@ func (h *Host) nearest(path string) string {
 		return h.nearest(filepath.Dir(path))
 	}
 	return h.Path(path)
+}
+
+// Mounts lists the mount points strictly below dir, deepest first, as real paths.
+func (h *Host) Mounts(dir string) ([]string, error) {
+	resolved, err := filepath.EvalSymlinks(h.Path(dir))
+	if err != nil {
+		return nil, report.Except(err, fs.ErrNotExist)
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(resolved))
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the mounts: %w", err)
+	}
+	points := lo.Without(lo.Map(mounts, func(mount *mountinfo.Info, _ int) string { return mount.Mountpoint }), resolved)
+	slices.SortStableFunc(points, func(a, b string) int { return len(b) - len(a) })
+	return points, nil
+}
+
+// UnmountBelow unmounts everything below dir, with umount2's flags. dir itself stays mounted.
+func (h *Host) UnmountBelow(ctx context.Context, dir string, flags int) error {
+	points, err := h.Mounts(dir)
+	if err != nil || len(points) == 0 {
+		return err
+	}
+	return h.Apply(ctx, Change{Verb: Unmount, Target: "the volumes below " + dir}, func() error {
+		var failures []error
+		for _, point := range points {
+			// A mount that was shared goes away with its twin.
+			if err := unix.Unmount(point, flags); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+				failures = append(failures, &fs.PathError{Op: "umount", Path: point, Err: err})
+			}
+		}
+		return errors.Join(failures...)
+	})
+}
+
+// Empty deletes what is in a directory, and keeps the directory. It never crosses a mount:
+// what is mounted below stays, with a warning.
+func (h *Host) Empty(ctx context.Context, dir string) error {
+	mounts, err := h.Mounts(dir)
+	if err != nil {
+		return err
+	}
+	names, err := h.List(dir)
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	if len(mounts) > 0 && !h.dryRun {
+		h.Log.Warnf("leaving what is mounted at %s", strings.Join(mounts, ", "))
+	}
+	return h.Apply(ctx, Change{Verb: Delete, Target: "the contents of " + dir}, func() error {
+		resolved, err := filepath.EvalSymlinks(h.Path(dir))
+		if err != nil {
+			return err
+		}
+		if filepath.Dir(resolved) == resolved {
+			return errors.New("it is the root directory")
+		}
+		return emptyAround(resolved, mounts)
+	})
+}
+
+// RemoveTree deletes a directory that holds no mount, if it is there.
+func (h *Host) RemoveTree(ctx context.Context, dir string) error {
+	if err := h.Empty(ctx, dir); err != nil {
+		return err
+	}
+	return h.RemoveFile(ctx, dir)
+}
+
+func emptyAround(dir string, mounts []string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		switch {
+		case slices.Contains(mounts, path):
+		case slices.ContainsFunc(mounts, func(mount string) bool { return strings.HasPrefix(mount, path+"/") }):
+			failures = append(failures, emptyAround(path, mounts))
+		default:
+			failures = append(failures, os.RemoveAll(path))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// Chroot makes dir the root directory of this process.
+func Chroot(dir string) error {
+	if err := unix.Chroot(dir); err != nil {
+		return fmt.Errorf("cannot make %s the root directory: %w", dir, err)
+	}
+	return os.Chdir("/")
 }

@@ -6,6 +6,7 @@
 package backup
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -13,6 +14,9 @@ import (
 
 	"slipway/api"
 	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/base/record"
+	"slipway/app/machine/kubelet"
 )
 
 // FormatVersion rises when an older slipway would restore an archive wrongly.
@@ -62,4 +66,33 @@ func (b *Backup) File(path string) *File {
 // String names the backup for people.
 func (h *Header) String() string {
 	return fmt.Sprintf("the backup of %s (%s, Kubernetes %s) from %s", h.Node, h.Address, h.KubernetesVersion, h.Created.UTC().Format(time.RFC3339))
+}
+
+// RecordPath lies in a directory that the reset of either tool empties.
+const RecordPath = kubelet.Dir + "/slipway-restore.json"
+
+const recordVersion = 1
+
+// Record tells a restore that is run again from one that is new. The files cannot: once the
+// cluster has run they differ from the backup, just as those that a restore is meant to replace.
+type Record struct {
+	FormatVersion int `json:"formatVersion"`
+	// Backup is the ID of the backup, and Attempt the time at which its restore began.
+	Backup  string `json:"backup"`
+	Attempt string `json:"attempt"`
+	// Placed means that files and data are in place, and may have been in use since.
+	Placed   bool `json:"placed"`
+	Finished bool `json:"finished"`
+}
+
+// ReadRecord returns the zero Record on a machine that was never restored.
+func ReadRecord(h *host.Host) (found Record, err error) {
+	_, err = record.Read(h, RecordPath, recordVersion, &found)
+	return found, err
+}
+
+// Write stores the record.
+func (r Record) Write(ctx context.Context, h *host.Host) error {
+	r.FormatVersion = recordVersion
+	return record.Write(ctx, h, RecordPath, r)
 }

@@ -9,13 +9,17 @@ import (
 	"strings"
 	"time"
 
+	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/client/cluster"
 	"slipway/app/converge"
 	"slipway/app/machine/credential"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
+	"slipway/app/objects/versions"
+	"slipway/phases"
 )
 
 // freshFor keeps a run that changes no version from renewing what the run before it has.
@@ -117,4 +121,34 @@ func (s *Upgrade) write(ctx context.Context, h *host.Host, files []host.File) er
 		return err
 	}
 	return h.WriteFiles(ctx, files)
+}
+
+func (s *Upgrade) calling(step converge.ObjectStep) phases.Step {
+	return func(ctx context.Context, h *host.Host) error { return step(ctx, h, s.Client, s.Node) }
+}
+
+func (s *Upgrade) storeConfig(ctx context.Context, h *host.Host) error {
+	return s.WithRoom(ctx, h, converge.StoreClusterConfig)
+}
+
+func grantNodeRights(ctx context.Context, h *host.Host, client *cluster.Client, _ *api.Node) error {
+	return client.Ensure(ctx, h, cluster.NodeRules()...)
+}
+
+// afterLastNode holds an add-on back, since it must not be newer than any API server.
+func (s *Upgrade) afterLastNode(name string, addon converge.Addon) phases.Step {
+	return func(ctx context.Context, h *host.Host) error {
+		if !s.Node.ControlPlane {
+			return nil
+		}
+		behind, err := versions.Behind(ctx, h, s.Client, s.Node)
+		if err != nil {
+			return err
+		}
+		if len(behind) > 0 {
+			h.Log.Infof("%s stays as it is until `slipway upgrade node` has run on %s", name, strings.Join(behind, ", "))
+			return nil
+		}
+		return addon.Ensure(ctx, h, s.Client, s.Description, converge.Update)
+	}
 }

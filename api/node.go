@@ -1,6 +1,8 @@
 package api
 
 import (
+	"path/filepath"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api/release"
@@ -85,4 +87,10 @@ func (n *Node) EtcdDataDir() string {
 		return ""
 	}
 	return n.Cluster.Etcd.Local.DataDir
+}
+
+// Within reports whether path is dir or lies below it.
+func Within(path, dir string) bool {
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
 }

@@ -109,12 +109,18 @@ func newVictim(t *testing.T, program string, files map[string]storedFile) victim
 	return v
 }
 
+// command finds no program on its PATH, so it cannot reach this machine's services.
+func (v victim) command(args ...string) *exec.Cmd {
+	process := exec.CommandContext(v.t.Context(), v.program, args...)
+	process.Args[0], process.Env = "slipway", []string{"PATH=", "ROOT=" + v.root}
+	return process
+}
+
 // run requires the command to succeed or to die at the point. There is no point 0.
 func (v victim) run(command string, point int) (killed bool) {
 	v.t.Helper()
-	process := exec.CommandContext(v.t.Context(), v.program, append(strings.Fields(command), "--config", v.config)...)
-	process.Args[0] = "slipway"
-	process.Env = []string{"PATH=", "ROOT=" + v.root, "SLIPWAY_KILL_AT=" + strconv.Itoa(point)}
+	process := v.command(append(strings.Fields(command), "--config", v.config)...)
+	process.Env = append(process.Env, "SLIPWAY_KILL_AT="+strconv.Itoa(point))
 	output, err := process.CombinedOutput()
 	if exit, failed := errors.AsType[*exec.ExitError](err); failed && point > 0 {
 		if status, _ := exit.Sys().(syscall.WaitStatus); status.Signal() == syscall.SIGKILL {

@@ -30,7 +30,7 @@ func (c *checker) etcd(at field) {
 func (c *checker) localEtcd(at field, local *api.LocalEtcd) {
 	if at.child("dataDir").absolutePath(local.DataDir) {
 		for _, other := range []string{c.cfg.Cluster.CertificatesDir, "/etc/kubernetes", "/var/lib/kubelet"} {
-			if within(other, local.DataDir) {
+			if api.Within(other, local.DataDir) {
 				at.child("dataDir").errorf("%s also holds %s, and reset empties etcd's directory", local.DataDir, other).fix("give etcd a directory of its own, such as %s", api.DefaultEtcdDataDir)
 				break
 			}
@@ -46,7 +46,7 @@ func (c *checker) localEtcd(at field, local *api.LocalEtcd) {
 	c.etcdVersion(at, local, f)
 	c.files(f, []api.HostPathMount{sameOnHost("etcd-certs", path.Join(c.cfg.Cluster.CertificatesDir, "etcd")), sameOnHost("etcd-data", local.DataDir)}, "")
 	for _, name := range []string{"data-dir", "wal-dir"} {
-		if dir := f.Get(name); dir != "" && !within(dir, local.DataDir) {
+		if dir := f.Get(name); dir != "" && !api.Within(dir, local.DataDir) {
 			f.value(name).breaksf("%s lies outside the mounted %s, so etcd's data would be lost with its container", name, local.DataDir).fix("remove the flag, and set etcd.local.dataDir")
 		}
 	}

@@ -57,7 +57,7 @@ func (f field) listenAddress(address string) {
 
 // kubeletInCluster checks the settings that tie the kubelet to what is generated around it.
 func (c *checker) kubeletInCluster(root field, config *kubelet.KubeletConfiguration) {
-	if config.StaticPodPath != "" && !within("/etc/kubernetes/manifests", config.StaticPodPath) && !c.worker() {
+	if config.StaticPodPath != "" && !api.Within("/etc/kubernetes/manifests", config.StaticPodPath) && !c.worker() {
 		root.child("staticPodPath").warnf("the control plane's manifests are written to /etc/kubernetes/manifests, where this kubelet would not look").fix("remove the field, or link the two directories")
 	}
 	if config.RegisterNode != nil && !*config.RegisterNode {

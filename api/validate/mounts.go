@@ -109,7 +109,7 @@ func (f field) volume(volume api.HostPathMount) {
 // mountOf returns the innermost mount that holds file.
 func mountOf(file string, mounts []api.HostPathMount) (best api.HostPathMount, found bool) {
 	for _, mount := range mounts {
-		if within(file, path.Join("/", mount.MountPath)) && mount.MountPath != "." && len(mount.MountPath) >= len(best.MountPath) {
+		if api.Within(file, path.Join("/", mount.MountPath)) && mount.MountPath != "." && len(mount.MountPath) >= len(best.MountPath) {
 			best, found = mount, true
 		}
 	}
@@ -121,7 +121,7 @@ func mountOf(file string, mounts []api.HostPathMount) (best api.HostPathMount, f
 func (c *checker) files(f flags, mounts []api.HostPathMount, volumesPath string) {
 	for i, arg := range f.Args {
 		isLog := arg.Name == "audit-log-path"
-		if !path.IsAbs(arg.Value) || within(arg.Value, "/dev") || !isLog && !slices.Contains(inputFlags, arg.Name) {
+		if !path.IsAbs(arg.Value) || api.Within(arg.Value, "/dev") || !isLog && !slices.Contains(inputFlags, arg.Name) {
 			continue
 		}
 		at := f.at.index(i).child("value")
@@ -146,5 +146,5 @@ func (c *checker) files(f flags, mounts []api.HostPathMount, volumesPath string)
 
 // generated reports whether a mount holds files that init and join are yet to write.
 func (c *checker) generated(mount api.HostPathMount) bool {
-	return mount.Name == "kubeconfig" || within(mount.HostPath, c.cfg.Cluster.CertificatesDir)
+	return mount.Name == "kubeconfig" || api.Within(mount.HostPath, c.cfg.Cluster.CertificatesDir)
 }

@@ -148,9 +148,3 @@ func (f field) wantsFile(path string) {
 }
 
 func hasControl(text string) bool { return strings.ContainsFunc(text, unicode.IsControl) }
-
-// within reports whether file is dir or lies below it.
-func within(file, dir string) bool {
-	file, dir = path.Clean(file), path.Clean(dir)
-	return file == dir || strings.HasPrefix(file, strings.TrimSuffix(dir, "/")+"/")
-}

@@ -187,17 +187,12 @@ func externalEtcdMounts(cluster *api.ClusterConfiguration, facts Facts) []api.Ho
 	covered := append([]string{cluster.CertificatesDir, systemTrustDir}, facts.TrustDirs...)
 	var mounts []api.HostPathMount
 	for _, dir := range dirs {
-		if dir != "." && !slices.ContainsFunc(covered, func(parent string) bool { return within(dir, parent) }) {
+		if dir != "." && !slices.ContainsFunc(covered, func(parent string) bool { return api.Within(dir, parent) }) {
 			mounts = append(mounts, directory(fmt.Sprintf("etcd-certs-%d", len(mounts)), dir, true))
 			covered = append(covered, dir)
 		}
 	}
 	return mounts
-}
-
-func within(path, parent string) bool {
-	relative, err := filepath.Rel(parent, path)
-	return err == nil && filepath.IsLocal(relative)
 }
 
 func kubeconfigMount(file string) api.HostPathMount {

@@ -151,7 +151,7 @@ func ProbeURL(pod *corev1.Pod, probe *corev1.Probe) string {
 func HostPath(pod *corev1.Pod, path string) (string, bool) {
 	var best corev1.VolumeMount
 	for _, mount := range Container(pod).VolumeMounts {
-		if within(path, mount.MountPath) && len(mount.MountPath) > len(best.MountPath) {
+		if api.Within(path, mount.MountPath) && len(mount.MountPath) > len(best.MountPath) {
 			best = mount
 		}
 	}

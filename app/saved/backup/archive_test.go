@@ -28,13 +28,12 @@ const sampleSnapshot = "the bytes of a snapshot"
 
 // sample is what the archives in testdata hold. Those stand for backups that users have, so they are never made anew.
 func sample() *Backup {
-	b := &Backup{Header: Header{
+	b := &Backup{Header: Header{BackupOf: output.BackupOf{
 		FormatVersion: 1, ID: "SAMPLE", Created: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Node: "node1", Address: "192.0.2.1", KubernetesVersion: "v1.34.3",
 		Etcd: &output.BackupEtcd{Version: "3.6.5", DataDir: "/var/lib/etcd", Members: []output.BackupMember{
 			{Name: "node1", PeerURLs: []string{"https://192.0.2.1:2380"}, ClientURLs: []string{"https://192.0.2.1:2379"}},
 		}},
-		Cluster: api.ClusterConfiguration{CertificatesDir: "/etc/kubernetes/pki"},
-	}}
+	}, Cluster: api.ClusterConfiguration{CertificatesDir: "/etc/kubernetes/pki"}}}
 	for _, path := range []string{
 		"/etc/kubernetes/kubelet.conf", "/etc/kubernetes/manifests/etcd.yaml", "/etc/kubernetes/manifests/kube-apiserver.yaml",
 		"/etc/kubernetes/pki/ca.crt", "/etc/kubernetes/pki/etcd/ca.crt", "/var/lib/kubelet/config.yaml",

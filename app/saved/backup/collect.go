@@ -15,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/api"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/machine/kubeconfig"
@@ -38,7 +39,7 @@ func Collect(h *host.Host, certs pki.Dir) ([]File, error) {
 	}
 	c.add(certs.Files()...)
 	// Elsewhere a directory may be shared with other software.
-	if within(filepath.Dir(filepath.Clean(string(certs))), kubeconfig.Dir) {
+	if api.Within(filepath.Dir(filepath.Clean(string(certs))), kubeconfig.Dir) {
 		c.tree(string(certs))
 	}
 	for _, path := range c.visible(manifest.Dir) {
@@ -156,7 +157,7 @@ func (c *collector) add(paths ...string) {
 // load returns nil for what is absent or no regular file. The result is valid until the next call.
 func (c *collector) load(path string) *File {
 	path = filepath.Clean(path)
-	if c.err != nil || !filepath.IsAbs(path) || slices.ContainsFunc(machinesOwn, func(own string) bool { return within(path, own) }) {
+	if c.err != nil || !filepath.IsAbs(path) || slices.ContainsFunc(machinesOwn, func(own string) bool { return api.Within(path, own) }) {
 		return nil
 	}
 	if known := c.File(path); known != nil {

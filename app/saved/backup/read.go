@@ -20,6 +20,7 @@ import (
 
 	"filippo.io/age"
 
+	"slipway/api"
 	"slipway/app/base/report"
 )
 
@@ -173,7 +174,7 @@ func (r *reader) header() error {
 
 func (r *reader) file(entry *tar.Header) error {
 	path := "/" + strings.TrimPrefix(entry.Name, filesPrefix)
-	if slices.ContainsFunc(r.Files, func(other File) bool { return within(path, other.Path) || within(other.Path, path) }) {
+	if slices.ContainsFunc(r.Files, func(other File) bool { return api.Within(path, other.Path) || api.Within(other.Path, path) }) {
 		return damaged(fmt.Errorf("it holds %s twice", path))
 	}
 	data, err := r.content(entry)
@@ -230,5 +231,3 @@ func (r *reader) end(entry *tar.Header) error {
 
 // cost counts a file as some kilobytes at least, which bounds their number too.
 func cost(size int64) int64 { return max(size, 8<<10) }
-
-func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }

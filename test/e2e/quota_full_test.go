@@ -137,9 +137,10 @@ func TestAJoinWaitsForALearnerThatMakesProgress(t *testing.T) {
 	cluster := l.InitHA("slipway", []*labtest.Host{first, second})
 	backupFill(t, l, first, 400)
 	second.WriteFile("/root/hasty.yaml", kubeadmDocument("JoinConfiguration", "timeouts: {etcdAPICall: 20s}"))
-	// Once it has begun, the learner runs for a small part of the time, as on a slow disk.
-	slowing := second.Start("bash", "-c", `timeout 120 sh -c 'until [ -e /var/lib/etcd/member/wal ]; do sleep 0.05; done'; sleep 1
-		for i in $(seq 80); do pkill -STOP -x etcd; sleep 0.5; pkill -CONT -x etcd; sleep 0.02; done`)
+	// Once data arrives, the learner runs for a small part of the time, as on a slow disk.
+	slowing := second.Start("bash", "-c", `timeout 120 sh -c 'until find /var/lib/etcd/member/snap -size +4M | grep -q .; do sleep 0.01; done'
+		pid=$(pgrep -x etcd)
+		for i in $(seq 40); do kill -STOP $pid; sleep 1; kill -CONT $pid; sleep 0.01; done`)
 	wantSuccess(t, second.Run(cluster.ControlPlaneCommand("slipway", "--config", "/root/hasty.yaml")...), `has received \d+ MiB so far`)
 	slowing.Wait()
 	memberExpect(t, first, "node1=true node2=true")

@@ -136,7 +136,7 @@ func (r *randomRun) restore() {
 	others := slices.DeleteFunc(r.members(), func(host *labtest.Host) bool { return host == backup.host })
 	if len(others) > 0 {
 		result := command.host.Run(command.args...)
-		wantRefusal(r.t, result, "still answers")
+		wantRefusal(r.t, result, "still answer")
 		if r.judge(command, result, true); r.random.IntN(2) == 0 {
 			return
 		}

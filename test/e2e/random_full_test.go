@@ -15,8 +15,9 @@ import (
 )
 
 var (
-	randomSeed  = flag.Uint64("random.seed", 1, "picks the steps of TestRandomSteps")
-	randomSteps = flag.Int("random.steps", 20, "how many steps TestRandomSteps takes")
+	randomSeed  = flag.Uint64("random.seed", 1, "picks the steps of the first sequence of TestRandomSteps")
+	randomRuns  = flag.Uint64("random.runs", 1, "how many sequences it runs, each with the next seed")
+	randomSteps = flag.Int("random.steps", 20, "how many steps a sequence has")
 )
 
 // The two versions share a minor of etcd, so that a node can join at either, in any order.
@@ -40,10 +41,17 @@ type randomRun struct {
 
 // TestRandomSteps takes seeded steps, and checks the rules of random_rules_full_test.go after each.
 func TestRandomSteps(t *testing.T) {
+	t.Parallel()
+	for seed := *randomSeed; seed < *randomSeed+*randomRuns; seed++ {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { takeRandomSteps(t, seed) })
+	}
+}
+
+func takeRandomSteps(t *testing.T, seed uint64) {
 	l := labtest.New(t)
-	r := &randomRun{t: t, random: rand.New(rand.NewPCG(*randomSeed, 0)), forgiven: map[string]bool{}, outcomes: map[string]int{}}
+	r := &randomRun{t: t, random: rand.New(rand.NewPCG(seed, 0)), forgiven: map[string]bool{}, outcomes: map[string]int{}}
 	defer func() {
-		t.Logf("seed %d:\n%s\n%v", *randomSeed, strings.Join(r.history, "\n"), r.outcomes)
+		t.Logf("seed %d:\n%s\n%v", seed, strings.Join(r.history, "\n"), r.outcomes)
 	}()
 	for number := 1; number <= 3; number++ {
 		host := killableNode(t, l, number, randomOld, randomNew)
@@ -154,6 +162,9 @@ func (r *randomRun) judge(command randomCommand, result labtest.Result, mayFail 
 	}
 	r.outcomes[command.kind+" "+outcome]++
 	r.note("  %s: %s%s: %s in %s", command.host.Name(), strings.Join(command.args[1:min(len(command.args), 5)], " "), command.detail, outcome, result.Duration.Round(time.Second))
+	if result.Duration > time.Minute {
+		r.t.Log(result)
+	}
 	switch {
 	case result.Code == 0 && command.done != nil:
 		command.done()

@@ -3,6 +3,7 @@ package converge
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,6 +16,7 @@ import (
 	"slipway/app/machine/kubelet"
 	"slipway/app/node"
 	"slipway/app/objects/addon"
+	"slipway/app/objects/versions"
 )
 
 // AddonMode says what happens to an add-on that is absent, and to kube-proxy's settings.
@@ -40,6 +42,15 @@ func (a Addon) Ensure(ctx context.Context, h *host.Host, client *cluster.Client,
 		return err
 	}
 	return client.Ensure(ctx, h, objects...)
+}
+
+// HoldsBack reports whether an add-on must stay as it is, since it may not be newer than any API server.
+func (c *Change) HoldsBack(ctx context.Context, h *host.Host, name string) (bool, error) {
+	behind, err := versions.Behind(ctx, h, c.Client, c.Node)
+	if len(behind) > 0 {
+		h.Log.Infof("%s stays as it is until `slipway upgrade node` has run on %s", name, strings.Join(behind, ", "))
+	}
+	return len(behind) > 0, err
 }
 
 // CoreDNS keeps its number of replicas, and has its Corefile migrated.

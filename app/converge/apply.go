@@ -37,8 +37,7 @@ func (c *Change) roll(ctx context.Context, h *host.Host, p *Plan) error {
 		return err
 	}
 	c.Warn(h, p)
-	turn, err := c.awaitTurn(ctx, h, p)
-	defer turn.end()
+	err := c.awaitTurn(ctx, h, p)
 	if err != nil {
 		return err
 	}
@@ -49,7 +48,7 @@ func (c *Change) roll(ctx context.Context, h *host.Host, p *Plan) error {
 	files := slices.DeleteFunc(slices.Clone(p.Files), isKubeletFile)
 	if len(p.Restarts) == 0 {
 		err = h.WriteFiles(ctx, files)
-	} else if err = turn.handOver(ctx, h); err == nil {
+	} else if err = c.turn.handOver(ctx, h); err == nil {
 		err = c.swap(ctx, h, p.Restarts, files)
 	}
 	if err == nil {
@@ -124,11 +123,10 @@ func (c *Change) Resume(ctx context.Context, h *host.Host, credentials ...string
 		return kubelet.EnsureRunning(ctx, h, credentials...)
 	}
 	for _, component := range stale {
-		p.pods[component].stops = healthy(ctx, h, component)
+		p.pods[component].stops = healthy(ctx, h, component) || component == release.Etcd && !rollout.Stopped(ctx, h, c.Node, component)
 	}
-	turn, err := c.awaitTurn(ctx, h, p)
-	defer turn.end()
-	if err != nil {
+	defer c.turn.end()
+	if err := c.awaitTurn(ctx, h, p); err != nil {
 		return err
 	}
 	// The quorum may need this node's etcd, so nothing but a kill leaves the kubelet stopped.

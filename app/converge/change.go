@@ -38,6 +38,7 @@ type Change struct {
 	// apiServerUnused means that this process took the checkpoint, and has seen no healthy API server since.
 	apiServerUnused bool
 	warned          []string
+	turn            turn
 }
 
 var kubeletFiles = []string{kubelet.InstanceFile, kubelet.ConfigFile, kubelet.FlagsFile, kubelet.RecordFile}
@@ -65,6 +66,7 @@ func (c *Change) Recover(ctx context.Context, h *host.Host, timeouts api.Timeout
 		return err
 	}
 	c.Node.Timeouts = timeouts
+	defer c.turn.end()
 	const question = "Bring the node back to health, and go on? That restarts components, and puts the saved files back if the new ones do not work."
 	if c.Saved.State == checkpoint.Applying {
 		p, err := c.Plan(ctx, h, nil)

@@ -22,49 +22,52 @@ func keepsEncryption(r *replacement) (reason, _ string) {
 	return reason, ""
 }
 
-// keepsSecretsReadable refuses a first encryption config that cannot read the Secrets stored before it. The API server
-// would take writes but never turn ready, and from then on neither the old nor the new config could read every Secret.
+// keepsSecretsReadable refuses another encryption config that cannot read what the present one, or none, has stored. The API
+// server would take writes but never turn ready, and from then on neither the old nor the new config could read every Secret.
 func keepsSecretsReadable(r *replacement) (reason, fix string) {
-	if manifest.Args(r.now).Has(encryptionFlag) || !manifest.Args(r.next).Has(encryptionFlag) {
-		return "", ""
-	}
-	path := encryptionFile(r.next)
+	from, to := encryptionFile(r.now), encryptionFile(r.next)
+	present, _ := r.Facts.ReadFile(from)
 	// With a file that cannot be read the API server does not start, and the change goes back.
-	if config, _ := r.Facts.ReadFile(path); readsPlainSecrets(config) {
+	next, err := r.Facts.ReadFile(to)
+	writer := secretKeys(present)[0]
+	if from == to || err != nil || from != "" && present == nil || slices.Contains(secretKeys(next), writer) {
 		return "", ""
 	}
 	if has, err := r.Facts.HasSecrets(); err != nil {
-		reason = fmt.Sprintf("cannot tell whether there are Secrets that %s could not read with %s: %v", r.component, path, err)
+		reason = fmt.Sprintf("cannot tell whether there are Secrets that %s could not read with %s: %v", r.component, to, err)
 	} else if has {
-		reason = fmt.Sprintf("with %s, %s could not read the Secrets that are stored unencrypted", path, r.component)
+		reason = fmt.Sprintf("with %s, %s could not read the Secrets that are stored %s", to, r.component, lo.Ternary(writer == plain, "unencrypted", "with "+from))
 	}
-	return reason, "add `- identity: {}` as the last provider for secrets, and keep it until every Secret has been written again"
+	return reason, "add " + lo.Ternary(writer == plain, "`- identity: {}`", "the present key") + " as the last provider for secrets, and keep it until every Secret has been written again"
 }
 
-// readsPlainSecrets is false only for an EncryptionConfiguration that covers Secrets and gives them no identity provider.
-func readsPlainSecrets(text []byte) bool {
+// secretKey is one way to store a Secret: a provider with one of its keys, or with the name of its plugin.
+type secretKey struct{ Provider, Name, Secret string }
+
+var plain = secretKey{Provider: "identity"}
+
+// secretKeys returns those with which an EncryptionConfiguration reads Secrets. It writes with the first.
+func secretKeys(text []byte) (keys []secretKey) {
 	var config struct {
 		Resources []struct {
 			Resources []string
-			Providers []struct{ Identity *struct{} }
-		}
-	}
-	if yaml.Unmarshal(text, &config) != nil {
-		return true
-	}
-	covered := false
-	for _, entry := range config.Resources {
-		if !slices.ContainsFunc(entry.Resources, func(name string) bool { return name == "secrets" || name == "*." || name == "*.*" }) {
-			continue
-		}
-		covered = true
-		for _, provider := range entry.Providers {
-			if provider.Identity != nil {
-				return true
+			Providers []map[string]struct {
+				Name string
+				Keys []secretKey
 			}
 		}
 	}
-	return !covered
+	_ = yaml.Unmarshal(text, &config)
+	for _, entry := range config.Resources {
+		for _, provider := range lo.Ternary(lo.Some(entry.Resources, []string{"secrets", "*.", "*.*"}), entry.Providers, nil) {
+			for kind, settings := range provider {
+				for _, key := range lo.CoalesceSliceOrEmpty(settings.Keys, []secretKey{{Name: settings.Name}}) {
+					keys = append(keys, secretKey{kind, key.Name, key.Secret})
+				}
+			}
+		}
+	}
+	return lo.CoalesceSliceOrEmpty(keys, []secretKey{plain})
 }
 
 // withPresentEncryption returns the API server's saved manifest with the encryption that the present one has, and whether that differed.

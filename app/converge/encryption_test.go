@@ -3,6 +3,7 @@ package converge
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
 	"slipway/api"
@@ -21,7 +22,7 @@ func TestWhichConfigsReadPlainSecrets(t *testing.T) {
 		`[{resources: [secrets], providers: [{aescbc: {}}]}]`:                                                  false,
 		`[{resources: [events], providers: [{identity: {}}]}, {resources: ["*."], providers: [{aesgcm: {}}]}]`: false,
 	} {
-		if got := readsPlainSecrets([]byte("resources: " + resources)); got != want {
+		if got := slices.Contains(secretKeys([]byte("resources: "+resources)), plain); got != want {
 			t.Errorf("%s: got %t", resources, got)
 		}
 	}
@@ -47,5 +48,28 @@ func TestAFirstEncryptionConfigMustReadTheSecretsThatThereAre(t *testing.T) {
 		})), release.APIServer)
 		plan.Facts.HasSecrets = hasSecrets
 		wantObjection(t, want, plan.Objections(Data), want)
+	}
+}
+
+func TestAnotherEncryptionConfigMustHaveThePresentKey(t *testing.T) {
+	const dir = api.DefaultCertificatesDir
+	using := func(file string) *api.Node {
+		return nodeAt(t, "1.34.3", func(c *api.ClusterConfiguration) {
+			c.APIServer.ExtraArgs = api.Args{{Name: encryptionFlag, Value: dir + file}}
+		})
+	}
+	for providers, want := range map[string]string{
+		`{aescbc: {keys: [{name: b, secret: two}, {name: a, secret: one}]}}`: "",
+		`{identity: {}}, {aescbc: {keys: [{name: a, secret: one}]}}`:         "",
+		`{aescbc: {keys: [{name: b, secret: two}]}}, {identity: {}}`:         "stored with " + dir + "/old",
+		`{aescbc: {keys: [{name: a, secret: two}]}}`:                         "stored with " + dir + "/old",
+		`{secretbox: {keys: [{name: a, secret: one}]}}`:                      "stored with " + dir + "/old",
+	} {
+		h := runningAs(t, using("/old"))
+		fixture.Write(t, h, dir+"/old", "resources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: a, secret: one}]}}, {identity: {}}]}]")
+		fixture.Write(t, h, dir+"/new", "resources: [{resources: [secrets], providers: ["+providers+"]}]")
+		plan := planOf(t, h, changeTo(using("/new")), release.APIServer)
+		plan.Facts.HasSecrets = node.Known(true)
+		wantObjection(t, providers, plan.Objections(Data), want)
 	}
 }

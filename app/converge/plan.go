@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api/release"
@@ -113,6 +114,17 @@ func Changed(h *host.Host, files []host.File) []host.File {
 // Pods returns a component's pod as it is, and the one that replaces it. Either may be nil.
 func (p *Plan) Pods(component release.Component) (now, next *corev1.Pod) {
 	return p.pods[component].now, p.pods[component].next
+}
+
+// NewImages lists those that the plan's pods have, and the present ones do not.
+func (p *Plan) NewImages() []string {
+	return lo.FilterMap(manifest.All, func(component release.Component, _ int) (string, bool) {
+		now, next := p.Pods(component)
+		if next == nil {
+			return "", false
+		}
+		return manifest.Container(next).Image, now == nil || manifest.Container(now).Image != manifest.Container(next).Image
+	})
 }
 
 func isKubeletFile(file host.File) bool { return strings.HasPrefix(file.Path, kubelet.Dir+"/") }

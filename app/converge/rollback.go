@@ -32,6 +32,7 @@ type rollbackPlan struct {
 
 // OrRollBack returns the node to its checkpoint after a failure. An interrupt is no failure.
 func (c *Change) OrRollBack(ctx context.Context, h *host.Host, failure error) error {
+	defer c.turn.end()
 	if failure == nil || ctx.Err() != nil || c.Saved == nil || h.DryRun() {
 		return failure
 	}
@@ -48,6 +49,7 @@ func (c *Change) OrRollBack(ctx context.Context, h *host.Host, failure error) er
 // RollBack restores the saved files and waits until the node is healthy. A newer etcd and a new
 // encryption config stay, unless they are known never to have served.
 func (c *Change) RollBack(ctx context.Context, h *host.Host) error {
+	defer c.turn.end()
 	_, err := c.rollBack(ctx, h, kept{etcd: true, encryption: true})
 	return err
 }

@@ -33,33 +33,34 @@ type turn struct {
 }
 
 // awaitTurn takes the cluster-wide lock, and then asks the guards of the quorum. A component that is not running
-// serves nobody, so its restart needs no turn. The caller ends the turn, also after an error.
-func (c *Change) awaitTurn(ctx context.Context, h *host.Host, p *Plan) (t *turn, err error) {
-	t = &turn{}
-	stopsEtcd := p.pods[release.Etcd].stops
-	if !stopsEtcd && (h.DryRun() || !slices.ContainsFunc(manifest.Kubernetes, func(each release.Component) bool { return p.pods[each].stops })) {
-		return t, nil
+// serves nobody, so its restart needs no turn. The caller ends the turn, but not between a failure and its rollback.
+func (c *Change) awaitTurn(ctx context.Context, h *host.Host, p *Plan) (err error) {
+	t, stopsEtcd := &c.turn, p.pods[release.Etcd].stops
+	stopsOthers := slices.ContainsFunc(manifest.Kubernetes, func(each release.Component) bool { return p.pods[each].stops })
+	if t.members = nil; !stopsEtcd && (!stopsOthers || h.DryRun() || t.unlock != nil) {
+		return nil
 	}
-	if t.client, err = node.ConnectEtcd(h, c.Node); stopsEtcd && err == nil {
-		return t, t.takeForEtcd(ctx, h, p)
-	} else if stopsEtcd {
-		return t, err
+	if t.unlock == nil {
+		t.end()
+		t.client, err = node.ConnectEtcd(h, c.Node)
 	}
-	if err == nil && p.stacked {
-		var members etcd.Members
-		if members, err = t.look(ctx, h); len(members.Voters()) == 1 {
-			return t, nil
+	switch {
+	case stopsEtcd && err == nil:
+		return t.takeForEtcd(ctx, h, p)
+	case stopsEtcd:
+		return err
+	case err == nil:
+		if members, _ := t.look(ctx, h); p.stacked && len(members.Voters()) == 1 {
+			return nil
 		}
-	}
-	if err == nil {
 		t.unlock, err = t.client.Within(lostAfter).Lock(ctx, h, cmp.Or(t.client.Local.Name, c.Node.Registration.Name), turnTimeout)
 		if err == nil || ctx.Err() != nil || errors.Is(err, wait.ErrTimeout) {
-			return t, err
+			return err
 		}
 	}
 	// An etcd that cannot grant the lock never stands in the way, since the restart may be part of a repair.
 	h.Log.Warnf("etcd does not answer here or takes no writes, so the components restart without waiting for their turn: %v", err)
-	return t, nil
+	return nil
 }
 
 // look also fails for a cluster that has no quorum, unless this is its only member.
@@ -78,7 +79,10 @@ func (t *turn) takeForEtcd(ctx context.Context, h *host.Host, p *Plan) error {
 		members, err = t.look(ctx, h)
 		return err
 	})
-	if p.outOfService = errors.Is(err, wait.ErrTimeout); p.outOfService {
+	// A member that follows a leader proves that there is a quorum, even if the others' client ports cannot be reached.
+	if own, found := members.Own(); errors.Is(err, wait.ErrTimeout) && found && own.Problem == nil {
+		err = nil
+	} else if p.outOfService = errors.Is(err, wait.ErrTimeout); p.outOfService {
 		h.Log.Warnf("etcd has no quorum already, or does not answer here, so this member restarts without waiting for its turn")
 		return nil
 	}
@@ -88,7 +92,7 @@ func (t *turn) takeForEtcd(ctx context.Context, h *host.Host, p *Plan) error {
 	if len(members.Voters()) == 2 {
 		h.Log.Warnf("etcd has two members, so the whole cluster pauses while this one restarts")
 	}
-	if !h.DryRun() {
+	if !h.DryRun() && t.unlock == nil {
 		if t.unlock, err = t.client.Lock(ctx, h, t.client.Local.Name, turnTimeout); err != nil {
 			return err
 		}
@@ -115,4 +119,5 @@ func (t *turn) end() {
 	if t.client != nil {
 		t.client.Close()
 	}
+	*t = turn{}
 }

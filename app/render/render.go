@@ -87,8 +87,8 @@ func AtVersion(log *report.Log, node *api.Node, version release.Release) *api.No
 
 func kubeletFiles(log *report.Log, d node.Description, facts *node.Facts, _ release.Component) ([]host.File, error) {
 	doc, err := d.Patches.Kubelet(log, kubelet.Shared(d.Node))
-	if err != nil {
-		return nil, err
+	if _, invalid := doc.AsKubelet(); cmp.Or(err, invalid) != nil {
+		return nil, cmp.Or(err, invalid)
 	}
 	doc = kubelet.Localize(doc, d.Node, facts.UsesResolved)
 	files := []host.File{{Path: kubelet.ConfigFile, Mode: host.Public, Data: doc.YAML()}}

@@ -11,6 +11,7 @@ import (
 
 	"slipway/api"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
 	"slipway/app/converge/rollout"
@@ -19,6 +20,11 @@ import (
 
 // addons changes kube-proxy and CoreDNS, and puts both back if the first new pod of either fails.
 func (s *Reconfigure) addons(ctx context.Context, h *host.Host) error {
+	if held, err := s.HoldsBack(ctx, h, "Each add-on"); held && s.Config.Origins.Has(api.ProxyKind) {
+		return report.WithFix(errors.New("kube-proxy cannot change while an upgrade of the cluster is under way"), "finish it, or leave the %s out of the file", api.ProxyKind)
+	} else if held || err != nil {
+		return err
+	}
 	// One that the stored config disables is being turned on.
 	mode := func(disabled bool) converge.AddonMode { return lo.Ternary(disabled, converge.Install, converge.Update) }
 	proxy, proxyErr := converge.KubeProxy(ctx, h, s.Client, s.Description, mode(s.stored.Cluster.Proxy.Disabled))

@@ -98,7 +98,7 @@ func (s *Reconfigure) refuse(h *host.Host, plan *converge.Plan) error {
 		}
 	}
 	if running, err := manifest.Release(h); err == nil && running.String() != s.stored.Release.String() {
-		reasons = append(reasons, fmt.Sprintf("this node runs %s and the cluster's config says %s: run `slipway upgrade node` first", running, s.stored.Release))
+		reasons = append(reasons, fmt.Sprintf("this node runs %s and the cluster's config says %s: finish the upgrade or its rollback first, as with `slipway upgrade node`", running, s.stored.Release))
 	}
 	if reasons = append(reasons, plan.Reasons(converge.Address, converge.Data, converge.Start)...); len(reasons) == 0 {
 		return nil

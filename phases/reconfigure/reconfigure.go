@@ -65,6 +65,9 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	if plan, err = s.plan(ctx, h.Quietly()); err != nil {
 		return err
 	}
+	if err := preflight.Images(ctx, h, s.Node.Registration.CRISocket, plan.NewImages(), s.Node.Registration.ImagePullPolicy, false, nil); err != nil {
+		return err
+	}
 	version := s.Node.Release.String()
 	if err := s.Save(ctx, h, checkpoint.Checkpoint{Command: checkpoint.Reconfigure, From: version, To: version}, restartsEtcd); err != nil {
 		return err
@@ -119,7 +122,7 @@ func (s *Reconfigure) plan(ctx context.Context, h *host.Host) (*converge.Plan, e
 		return nil, err
 	}
 	certs, err := s.reissued(h)
-	plan.Files = append(certs, files...)
+	plan.Files = slices.Concat(certs, files)
 	return plan, err
 }
 

@@ -18,7 +18,6 @@ import (
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
-	"slipway/app/objects/versions"
 	"slipway/phases"
 )
 
@@ -135,19 +134,13 @@ func grantNodeRights(ctx context.Context, h *host.Host, client *cluster.Client, 
 	return client.Ensure(ctx, h, cluster.NodeRules()...)
 }
 
-// afterLastNode holds an add-on back, since it must not be newer than any API server.
 func (s *Upgrade) afterLastNode(name string, addon converge.Addon) phases.Step {
 	return func(ctx context.Context, h *host.Host) error {
 		if !s.Node.ControlPlane {
 			return nil
 		}
-		behind, err := versions.Behind(ctx, h, s.Client, s.Node)
-		if err != nil {
+		if held, err := s.HoldsBack(ctx, h, name); held || err != nil {
 			return err
-		}
-		if len(behind) > 0 {
-			h.Log.Infof("%s stays as it is until `slipway upgrade node` has run on %s", name, strings.Join(behind, ", "))
-			return nil
 		}
 		return addon.Ensure(ctx, h, s.Client, s.Description, converge.Update)
 	}

@@ -35,7 +35,9 @@ var unreachableRegistry = regexp.MustCompile(`dial tcp|proxyconnect|code = Unava
 
 // Images makes sure that the runtime has the images, as the check ImagePull.
 func Images(ctx context.Context, h *host.Host, socket string, images []string, policy corev1.PullPolicy, serial bool, ignore []string) error {
-	if policy == corev1.PullNever {
+	if len(images) == 0 {
+		return nil
+	} else if policy == corev1.PullNever {
 		h.Log.Infof("Pulling no images, since the pull policy is Never")
 		return nil
 	}

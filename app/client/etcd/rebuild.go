@@ -211,7 +211,7 @@ func trim(path string) error {
 	if err := errors.Join(err, to.Sync(), to.Close()); err != nil {
 		return err
 	}
-	return os.Rename(path+".trimmed", path)
+	return os.Rename(path+".trimmed", path) //nolint:forbidigo // It runs inside Host.Apply, on the staged copy.
 }
 
 // currentRevisions finds the newest revision of each key that has not been deleted.

@@ -134,7 +134,7 @@ func TestARebuildLeavesHistoryAndAlarmsBehind(t *testing.T) {
 	}
 	defer db.Close()
 	var got []string
-	note := func(key, value []byte) error {
+	note := func(key, value []byte) error { //nolint:unparam // ForEach takes this type.
 		got = append(got, string(key), string(value))
 		return nil
 	}

@@ -74,7 +74,7 @@ func Workload(ctx context.Context, h *host.Host, client *cluster.Client, object 
 				return nil
 			}
 		}
-		return errors.New("none is ready")
+		return errors.New("none is ready; a node that is down can hold a rollout up, so see `kubectl get nodes`")
 	})
 }
 

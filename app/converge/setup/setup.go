@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -102,6 +103,11 @@ func (s *Setup) Writing(wanted ...release.Component) func(context.Context, *host
 		}
 		files, err := converge.Render(ctx, h, s.Description, components...)
 		if err == nil {
+			// As with kubeadm, a single phase writes what it is told to, since that is how a manifest is repaired.
+			if plan, err := (&converge.Change{Description: s.Description}).Plan(ctx, h, files); err == nil && s.hasRun && plan.Refuse(converge.Data) != nil {
+				h.Log.Warnf("%s", strings.Join(plan.Reasons(converge.Data), "; "))
+			}
+
 			err = h.WriteFiles(ctx, files)
 		}
 		// A single phase knows the node's patches only if it is given them, or if the node is new.

@@ -70,8 +70,7 @@ func unitArgs(h *host.Host, properties string) api.Args {
 			data, _ := h.ReadFile(path)
 			for assignment := range strings.Lines(strings.ReplaceAll(string(data), "\\\n", "")) {
 				name, value, _ := strings.Cut(strings.TrimSpace(assignment), "=")
-				words, _ := shlex.Split(value)
-				fromFiles[name] = strings.Join(words, " ")
+				fromFiles[name] = strings.Trim(value, `"'`)
 			}
 		}
 	}

@@ -88,9 +88,9 @@ func read[T any](h *host.Host, path string, parse func([]byte) (T, error)) (pars
 func ClientTLS(h *host.Host, caPath, certPath, keyPath string) (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caPath != "" {
-		authorities, err := ReadCerts(h, caPath)
-		if config.RootCAs = Pool(authorities); err != nil {
-			return nil, err
+		authorities, err := h.ReadFile(caPath)
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+			return nil, cmp.Or(err, fmt.Errorf("%s holds no certificate", caPath))
 		}
 	}
 	if certPath == "" {

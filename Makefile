@@ -113,7 +113,7 @@ e2e: e2e-tools prepare-e2e
 
 e2e-full: e2e-tools prepare-e2e
 	bin/lab prepare all
-	$(call lab-test,e2e full) -timeout 4h -parallel $(or $(PARALLEL),3) ./e2e/...
+	$(call lab-test,e2e full) -timeout 4h -parallel $(or $(PARALLEL),3) ./e2e $(FLAGS)
 
 e2e-virtual: all
 	bin/lab prepare 1.36.3 1.37.2 --containerd 2 --virtual

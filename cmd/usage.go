@@ -59,10 +59,8 @@ func checkArguments(cmd *cobra.Command, args []string) error {
 
 // required checks flags that must have a value.
 func required(cmd *cobra.Command, names ...string) error {
-	for _, name := range names {
-		if cmd.Flag(name).Value.String() == "" {
-			return report.WithFix(fmt.Errorf("--%s is required", name), "see `%s --help`", cmd.CommandPath())
-		}
+	if name, found := lo.Find(names, func(name string) bool { return cmd.Flag(name).Value.String() == "" }); found {
+		return report.WithFix(fmt.Errorf("--%s is required", name), "see `%s --help`", cmd.CommandPath())
 	}
 	return nil
 }

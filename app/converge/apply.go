@@ -77,11 +77,9 @@ func (c *Change) settleKubelet(ctx context.Context, h *host.Host, p *Plan) error
 	installed, versionErr := p.Facts.InstalledKubelet()
 	if args, err := kubelet.ReadFlags(h); err == nil && versionErr == nil {
 		if kept := render.WithoutRefusedFlags(h.Log, args, installed); len(kept) < len(args) {
-			file, err := kubelet.EncodeFlags(kept)
-			if err == nil {
-				err = h.WriteFile(ctx, file)
-			}
-			if err != nil {
+			if file, err := kubelet.EncodeFlags(kept); err != nil {
+				return err
+			} else if err := h.WriteFile(ctx, file); err != nil {
 				return err
 			}
 		}

@@ -81,8 +81,8 @@ func KubeletSettings(ctx context.Context, h *host.Host, d node.Description) (kub
 }
 
 // Plan observes the node, and compares it with the files that it should have.
-func (c *Change) Plan(ctx context.Context, h *host.Host, files []host.File) (*Plan, error) {
-	p := &Plan{
+func (c *Change) Plan(ctx context.Context, h *host.Host, files []host.File) (p *Plan, err error) {
+	p = &Plan{
 		Facts: node.Observe(ctx, h, c.Node, c.Client), Files: files, Timeout: c.Node.Timeouts.UpgradeManifests.Duration,
 		stacked: c.Node.Cluster.Etcd.Local != nil,
 	}
@@ -92,12 +92,8 @@ func (c *Change) Plan(ctx context.Context, h *host.Host, files []host.File) (*Pl
 		if r.now, r.unreadable = manifest.Read(p.Facts, component); errors.Is(r.unreadable, fs.ErrNotExist) {
 			r.unreadable = nil
 		}
-		for _, file := range Changed(h, files) {
-			var err error
-			if file.Path == manifest.Path(component) {
-				r.next, err = manifest.Parse(file.Data)
-			}
-			if err != nil {
+		if file, found := lo.Find(files, func(file host.File) bool { return file.Path == manifest.Path(component) && !h.Holds(file) }); found {
+			if r.next, err = manifest.Parse(file.Data); err != nil {
 				return nil, fmt.Errorf("the file that would replace %s: %w", file.Path, err)
 			}
 		}
@@ -117,14 +113,13 @@ func (p *Plan) Pods(component release.Component) (now, next *corev1.Pod) {
 }
 
 // NewImages lists those that the plan's pods have, and the present ones do not.
-func (p *Plan) NewImages() []string {
-	return lo.FilterMap(manifest.All, func(component release.Component, _ int) (string, bool) {
-		now, next := p.Pods(component)
-		if next == nil {
-			return "", false
+func (p *Plan) NewImages() (images []string) {
+	for _, component := range manifest.All {
+		if now, next := p.Pods(component); next != nil && (now == nil || manifest.Container(now).Image != manifest.Container(next).Image) {
+			images = append(images, manifest.Container(next).Image)
 		}
-		return manifest.Container(next).Image, now == nil || manifest.Container(now).Image != manifest.Container(next).Image
-	})
+	}
+	return images
 }
 
 func isKubeletFile(file host.File) bool { return strings.HasPrefix(file.Path, kubelet.Dir+"/") }

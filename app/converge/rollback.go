@@ -65,10 +65,10 @@ func (c *Change) RollBackObjections(ctx context.Context, h *host.Host) ([]string
 
 func (c *Change) rollBack(ctx context.Context, h *host.Host, keep kept) (kept, error) {
 	plan, err := c.planRollback(ctx, h, keep)
-	if err != nil {
-		return keep, err
+	if err == nil {
+		err = c.Saved.Mark(ctx, h, checkpoint.RollingBack)
 	}
-	if err := c.Saved.Mark(ctx, h, checkpoint.RollingBack); err != nil {
+	if err != nil {
 		return keep, err
 	}
 	switch err = c.roll(ctx, h, plan.Plan); {

@@ -44,12 +44,11 @@ func (c *Change) awaitTurn(ctx context.Context, h *host.Host, p *Plan) (err erro
 		t.end()
 		t.client, err = node.ConnectEtcd(h, c.Node)
 	}
-	switch {
-	case stopsEtcd && err == nil:
+	if stopsEtcd && err == nil {
 		return t.takeForEtcd(ctx, h, p)
-	case stopsEtcd:
+	} else if stopsEtcd {
 		return err
-	case err == nil:
+	} else if err == nil {
 		if members, _ := t.look(ctx, h); p.stacked && len(members.Voters()) == 1 {
 			return nil
 		}

@@ -78,11 +78,7 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	if err := s.applyAll(ctx, h, plan); err != nil {
 		return err
 	}
-	if s.fromFile() {
-		h.Log.Infof("Done. Next, run `slipway reconfigure` on the other nodes, one at a time")
-	} else {
-		h.Log.Infof("Done. This node is now as the config says")
-	}
+	h.Log.Infof("Done. %s", lo.Ternary(s.fromFile(), "Next, run `slipway reconfigure` on the other nodes, one at a time", "This node is now as the config says"))
 	return s.finish(ctx, h)
 }
 

@@ -129,14 +129,12 @@ func (s *Rollback) check(ctx context.Context, h *host.Host, client *cluster.Clie
 	case client == nil:
 		h.Log.Warnf("the API does not answer, so the other nodes' versions and newly stored data cannot be checked")
 	default:
-		more, err := s.clusterReasons(ctx, h, client, tooNew)
-		if err != nil {
-			return err
-		}
+		var more []string
+		more, err = s.clusterReasons(ctx, h, client, tooNew)
 		reasons = append(reasons, more...)
 	}
-	if reasons == nil {
-		return nil
+	if err != nil || reasons == nil {
+		return err
 	}
 	refused := fmt.Errorf("cannot go back to %s, and nothing was changed:\n  %s", s.from, strings.Join(reasons, "\n  "))
 	if !s.Saved.HasSnapshot {

@@ -35,9 +35,13 @@ func (r *randomRun) checkRules(step int) {
 	for _, host := range r.hosts {
 		if slices.Contains(members, host) {
 			awaitEtcdVoters(r.t, host, names...)
-		} else if left := host.Run("pgrep", "-lx", "etcd|kube-apiserver"); left.Code == 0 {
+			continue
+		}
+		if left := host.Run("pgrep", "-lx", "etcd|kube-apiserver"); left.Code == 0 {
 			r.t.Errorf("%s is no member, and runs %s", host.Name(), left.Stdout)
 		}
+		// Reset leaves this to the operator, and an upgrade refuses while a control-plane node is not Ready.
+		r.kubectl(members[0], "delete", "node", host.Name(), "--ignore-not-found")
 	}
 
 	secret, through := fmt.Sprint("step-", step), pick(r, members...)

@@ -100,7 +100,7 @@ func (m *machine) checkModules(_ context.Context, h *host.Host) Result {
 	case "ipvs":
 		mode, needed = "ipvs", append(needed, "ip_set", "ip_vs", "ip_vs_"+cmp.Or(proxy.IPVS.Scheduler, "rr"))
 	}
-	if missing := missingModules(h, needed); missing != nil {
+	if missing := missingModules(h, needed); len(missing) > 0 {
 		return Warnf("kube-proxy's %s mode needs kernel modules that this machine lacks: %s; install them, or choose another mode in the KubeProxyConfiguration",
 			mode, strings.Join(missing, ", "))
 	}
@@ -118,13 +118,9 @@ func missingModules(h *host.Host, modules []string) []string {
 	if index == "" {
 		index, entry = kernelConfig(h), func(module string) string { return "\nCONFIG_" + strings.ToUpper(module) + "=" }
 	}
-	var missing []string
-	for _, module := range modules {
-		if index != "" && !strings.Contains(index, entry(module)) && !h.Exists("/sys/module/"+module) {
-			missing = append(missing, module)
-		}
-	}
-	return missing
+	return slices.DeleteFunc(slices.Clone(modules), func(module string) bool {
+		return index == "" || strings.Contains(index, entry(module)) || h.Exists("/sys/module/"+module)
+	})
 }
 
 func kernelConfig(h *host.Host) string {

@@ -60,7 +60,6 @@ func Survey(ctx context.Context, h *host.Host, client *cluster.Client, node *api
 // podTags returns the image tag of a component's mirror pod on each node.
 func podTags(ctx context.Context, h *host.Host, client *cluster.Client, component release.Component) (map[string]string, error) {
 	tags := map[string]string{}
-
 	pods, err := client.StaticPods(ctx, h, component)
 	for _, pod := range pods {
 		pod.Name = string(component)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/api/release"
 	"slipway/app/base/report"
 	"slipway/app/machine/kubeconfig"
@@ -74,10 +76,8 @@ func (b *Backup) Complete() error {
 	if b.Etcd != nil {
 		needed = append(needed, manifest.Path(release.Etcd), certs.Cert(pki.EtcdCA))
 	}
-	for _, path := range needed {
-		if b.File(path) == nil {
-			return fmt.Errorf("a control plane cannot be restored without %s, which is missing", path)
-		}
+	if path, found := lo.Find(needed, func(path string) bool { return b.File(path) == nil }); found {
+		return fmt.Errorf("a control plane cannot be restored without %s, which is missing", path)
 	}
 	return nil
 }

@@ -29,6 +29,15 @@ func TestTheQuorumIsGuardedWhenAMemberIsHardToAsk(t *testing.T) {
 	third.Must("pkill", "-CONT", "-x", "etcd")
 	memberExpect(t, first, "node1=true node2=true node3=true")
 
+	// The members still reach each other, so there is a quorum to lose, although this node cannot see it.
+	const blockClients = "OUTPUT -p tcp --dport 2379 ! -o lo -j REJECT"
+	first.Shell("iptables -I " + blockClients)
+	wantRefusal(t, first.Run("slipway", "certs", "renew", "all", "--restart"), "cannot tell whether etcd keeps its quorum")
+	if first.Must("pgrep", "-x", "etcd").Stdout != before {
+		t.Error("etcd was restarted beside members that were out of reach")
+	}
+	first.Shell("iptables -D " + blockClients)
+
 	// Each reset has to find its member, or the last one is left without a quorum.
 	first.WriteFile("/etc/kubernetes/tmp/saved/admin.conf", "secret")
 	wantExit(t, first.Run("slipway", "reset", "--force"), 0, "/etc/kubernetes/tmp stays.*--cleanup-tmp-dir")

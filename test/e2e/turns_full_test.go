@@ -27,6 +27,8 @@ func TestTwoControlPlaneNodesKeepOutOfEachOthersWay(t *testing.T) {
 	}{
 		{"a config that changed during the question stays", controlPlanePair.changeDuringQuestion},
 		{"API servers restart in turn, after their shutdown delay", controlPlanePair.restartTogether},
+		{"a change that fails keeps its turn until it has gone back", controlPlanePair.failTogether},
+		{"a missing image stops nothing", controlPlanePair.missImage},
 		{"only a rollback goes back", controlPlanePair.upgradeAndGoBack},
 		{"the steps for a lost quorum end with both nodes joined", controlPlanePair.recoverAndRejoin},
 	} {
@@ -80,8 +82,41 @@ func (p controlPlanePair) restartTogether(t *testing.T) {
 	wantSuccess(t, change.Wait())
 }
 
+func (p controlPlanePair) failTogether(t *testing.T) {
+	p.storeAPIServerFlag("bogus", "x")
+	early := p.first.Start("slipway", "reconfigure", "--yes")
+	awaitPrinted(t, early, "Stopped the kubelet")
+	// With a kubeconfig for the load balancer, a call might go to the node that is down.
+	p.second.Shell("sed 's/10.77.0.200/" + p.second.IP().String() + "/' /etc/kubernetes/admin.conf > /root/local.conf")
+	late := p.second.Start("slipway", "reconfigure", "--yes", "--kubeconfig", "/root/local.conf")
+	awaitPrinted(t, late, "Stopped the kubelet")
+	wantSuccess(t, p.first.Run("kubectl", "--server=https://"+p.first.APIEndpoint(), "get", "--raw", "/readyz"))
+	wantRefusal(t, early.Wait(), "back as it was")
+	wantRefusal(t, late.Wait(), "back as it was")
+	wantText(t, "the output of the second node", late.Stdout(), "Waiting while node1")
+	p.storeAPIServerFlag("event-ttl", "2h")
+}
+
+// writeConfig gives the first node a file with the stored config, and more.
+func (p controlPlanePair) writeConfig(more string) {
+	p.first.WriteFile("/root/next.yaml", kubeadmDocument("ClusterConfiguration", fmt.Sprintf(`controlPlaneEndpoint: 10.77.0.200:6443
+networking: {podSubnet: %s}
+apiServer: {extraArgs: [{name: event-ttl, value: 2h}]}
+%s`, lab.PodSubnet, more)))
+}
+
+func (p controlPlanePair) missImage(t *testing.T) {
+	p.writeConfig("etcd: {local: {imageTag: 3.5.999-0}}")
+	wantUntouched(t, p.first, func() {
+		wantRefusal(t, p.first.Run("slipway", "reconfigure", "--yes", "--config", "/root/next.yaml"), "ImagePull", "etcd:3.5.999-0")
+	})
+}
+
 func (p controlPlanePair) upgradeAndGoBack(t *testing.T) {
 	wantSuccess(t, p.first.Run("slipway", "upgrade", "apply", "1.34.3", "--yes"), "Next, run `slipway upgrade node` on node2; only then install")
+	p.writeConfig("")
+	wantSuccess(t, p.first.Run("slipway", "reconfigure", "--yes", "--config", "/root/next.yaml"), "stays as it is until `slipway upgrade node` has run on node2")
+	wantSuccess(t, p.first.Run("kubectl", "-n", "kube-system", "get", "daemonset", "kube-proxy", "-o", "wide"), `kube-proxy:v1\.33\.4`)
 	wantSuccess(t, p.second.Run("slipway", "upgrade", "node"), "Next, install that version of the kubelet")
 	p.first.Must("slipway", "upgrade", "rollback", "--yes")
 	wantRefusal(t, p.second.Run("slipway", "upgrade", "node"), "would undo its last upgrade", "slipway upgrade rollback")

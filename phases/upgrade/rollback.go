@@ -57,7 +57,7 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 	path := node.Kubeconfig(h, s.Kubeconfig)
 	if s.Saved.State != checkpoint.RollingBack {
 		s.Client = s.connect(ctx, h, path)
-		if err := s.check(ctx, h, s.Client); err != nil {
+		if err := s.check(ctx, h); err != nil {
 			return err
 		}
 	}
@@ -109,8 +109,8 @@ func (s *Rollback) connect(ctx context.Context, h *host.Host, kubeconfig string)
 	return node.ConnectIfUp(ctx, h, kubeconfig, timeout)
 }
 
-// check lists every reason why the old version could not run. client is nil if the API is down.
-func (s *Rollback) check(ctx context.Context, h *host.Host, client *cluster.Client) error {
+// check lists every reason why the old version could not run.
+func (s *Rollback) check(ctx context.Context, h *host.Host) error {
 	var reasons []string
 	tooNew := func(v *version.Version) bool { return v.Minor() > s.from.Version.Minor() }
 	if now, err := manifest.Release(h); err == nil && now.String() != s.Saved.From && now.String() != s.Saved.To {
@@ -123,17 +123,13 @@ func (s *Rollback) check(ctx context.Context, h *host.Host, client *cluster.Clie
 	if err != nil {
 		return err
 	}
-	reasons = append(reasons, objections...)
-	switch {
-	case !s.Node.ControlPlane:
-	case client == nil:
+	more, err := s.clusterReasons(ctx, h, s.Client, tooNew)
+	// An API server that a killed run has told to stop answers for a moment longer.
+	if s.Node.ControlPlane && (s.Client == nil || err != nil && s.Client.Ping(ctx) != nil) {
 		h.Log.Warnf("the API does not answer, so the other nodes' versions and newly stored data cannot be checked")
-	default:
-		var more []string
-		more, err = s.clusterReasons(ctx, h, client, tooNew)
-		reasons = append(reasons, more...)
+		s.Client, err = nil, context.Cause(ctx)
 	}
-	if err != nil || reasons == nil {
+	if reasons = slices.Concat(reasons, objections, more); err != nil || len(reasons) == 0 {
 		return err
 	}
 	refused := fmt.Errorf("cannot go back to %s, and nothing was changed:\n  %s", s.from, strings.Join(reasons, "\n  "))
@@ -145,6 +141,9 @@ func (s *Rollback) check(ctx context.Context, h *host.Host, client *cluster.Clie
 }
 
 func (s *Rollback) clusterReasons(ctx context.Context, h *host.Host, client *cluster.Client, tooNew func(*version.Version) bool) (reasons []string, err error) {
+	if client == nil || !s.Node.ControlPlane {
+		return nil, nil
+	}
 	running, err := versions.Survey(ctx, h, client, s.Node, s.from)
 	if err = errors.Join(err, running.KubeletsErr); err != nil {
 		return nil, err

@@ -85,10 +85,10 @@ func TestExternalCA(t *testing.T) {
 		host.Must("rm", callerCerts+"ca.key")
 	}
 
-	const waive = "--ignore-preflight-errors=FileAvailable--etc-kubernetes-kubelet.conf,FileAvailable--etc-kubernetes-pki-ca.crt"
+	const ignore = "--ignore-preflight-errors=FileAvailable--etc-kubernetes-kubelet.conf,FileAvailable--etc-kubernetes-pki-ca.crt"
 	cluster := first.Init("kubeadm", endpoint)
-	cluster.JoinWorker("kubeadm", second, "--control-plane", waive)
-	cluster.JoinWorker("kubeadm", worker, waive)
+	cluster.JoinWorker("kubeadm", second, "--control-plane", ignore)
+	cluster.JoinWorker("kubeadm", worker, ignore)
 	awaitEtcdVoters(t, first, "node1", "node2")
 	first.AwaitReady("node1", "node2", "node3")
 	for _, host := range []*labtest.Host{first, second, worker} {

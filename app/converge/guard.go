@@ -80,7 +80,6 @@ func (o Objection) String() string { return strings.TrimSuffix(o.Reason+"; "+o.F
 // Objections asks the guards against those risks.
 func (p *Plan) Objections(risks ...Risk) (found []Objection) {
 	for _, g := range lo.Filter(guards, func(g guard, _ int) bool { return slices.Contains(risks, g.risk) }) {
-
 		if reason, fix := g.check(p.pods[g.component]); reason != "" {
 			found = append(found, Objection{reason, fix})
 		}

@@ -134,7 +134,6 @@ func TestApplyAsksTheGuards(t *testing.T) {
 }
 
 func TestAKubeletThatWouldChangeItsMinorEarnsANotice(t *testing.T) {
-
 	for name, test := range map[string]struct {
 		running, installed, want string
 		stops                    bool

@@ -44,11 +44,12 @@ func (c *Change) awaitTurn(ctx context.Context, h *host.Host, p *Plan) (err erro
 		t.end()
 		t.client, err = node.ConnectEtcd(h, c.Node)
 	}
-	if stopsEtcd && err == nil {
-		return t.takeForEtcd(ctx, h, p)
-	} else if stopsEtcd {
+	switch {
+	case stopsEtcd && err != nil:
 		return err
-	} else if err == nil {
+	case stopsEtcd:
+		return t.takeForEtcd(ctx, h, p)
+	case err == nil:
 		if members, _ := t.look(ctx, h); p.stacked && len(members.Voters()) == 1 {
 			return nil
 		}

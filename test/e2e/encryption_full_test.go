@@ -59,7 +59,8 @@ apiServer:
 		t.Fatalf("it had ended before the kill: %s", result)
 	}
 	store("next")
-	wantUntouched(t, node, func() {
+	// The scheduler crashes, and the controller manager exits if the API server's restart has cost it its lease.
+	wantUntouchedOf(t, node, "etcd|kube-apiserver", func() {
 		wantRefusal(t, node.RunInput("n\n", "slipway", "reconfigure"), "Bring the node back to health")
 	})
 	wantRefusal(t, node.RunInput("y\n", "slipway", "reconfigure"), "keeping the API server's --encryption-provider-config", "would lose --encryption-provider-config")

@@ -94,13 +94,20 @@ func wantPresence(t *testing.T, host *labtest.Host, present bool, paths ...strin
 // wantUntouched requires that act writes none of the node's files and starts or stops none of its components.
 func wantUntouched(t *testing.T, host *labtest.Host, act func()) {
 	t.Helper()
+	wantUntouchedOf(t, host, "etcd|kube-(apiserver|controller|scheduler)", act)
+}
+
+// wantUntouchedOf is for a node on which the kubelet restarts some components by itself. The pattern matches the
+// process names of the others.
+func wantUntouchedOf(t *testing.T, host *labtest.Host, pattern string, act func()) {
+	t.Helper()
 	state := func() []string {
 		return strings.Split(host.Must("bash", "-c", `find /etc/kubernetes /etc/cni -printf '%p %i %m %T@\n'
 			find /var/lib/kubelet/{*.yaml,*.env,slipway*} -printf '%p %i %m %T@\n'
 			ls -d /var/lib/etcd /var/lib/etcd/member
 			systemctl show --property=ExecMainStartTimestampMonotonic,SubState kubelet
-			grep -xE 'etcd|kube-(apiserver|controller|scheduler)' /proc/[0-9]*/comm
-			true`).Stdout, "\n")
+			grep -xE "$0" /proc/[0-9]*/comm
+			true`, pattern).Stdout, "\n")
 	}
 	before := state()
 	act()

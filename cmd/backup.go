@@ -45,13 +45,16 @@ func (c *cli) backupCreate() *cobra.Command {
 			return err
 		}
 		if workflow.Path = args[0]; workflow.Path == "-" {
+			if !c.out.isText() {
+				return report.Usage.WithFix(errors.New("standard output cannot carry both the backup and the result of -o"), "name a file, or leave -o out")
+			}
 			if file, isFile := c.Stdout.(*os.File); isFile && term.IsTerminal(int(file.Fd())) && !c.dryRun {
-				return report.WithFix(errors.New("standard output is a terminal"), "redirect it, or name a file")
+				return report.Usage.WithFix(errors.New("standard output is a terminal"), "redirect it, or name a file")
 			}
 			workflow.Stream = c.Stdout
 			c.printer.KeepStdoutClean()
 		} else if info, err := os.Stat(c.host("").Path(workflow.Path)); workflow.Path == "" || err == nil && !info.Mode().IsRegular() {
-			return report.WithFix(fmt.Errorf("%q is not a regular file", workflow.Path), "name a file, or - for standard output")
+			return report.Usage.WithFix(fmt.Errorf("%q is not a regular file", workflow.Path), "name a file, or - for standard output")
 		}
 		return c.changing(cmd, "backup", workflow.Run)
 	}
@@ -67,7 +70,6 @@ func (c *cli) backupVerify() *cobra.Command {
   slipway backup verify cluster.tar.gz.age --identity key.txt -o json`,
 	}
 	keyFiles := identityFlag(cmd.Flags())
-	c.out.define(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		h := c.host("backup")
 		return c.openBackup(h, args[0], *keyFiles, func(source io.Reader, identities []age.Identity) error {
@@ -103,14 +105,13 @@ func (c *cli) backupRestore() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	keyFiles := identityFlag(flags)
-	c.out.define(flags)
 	c.yesFlag(flags)
 	c.dryRunFlag(flags)
 	flags.BoolVar(&workflow.RollBack, "roll-back", false, "Also replace a control plane that runs on this machine, or that came from this backup")
 	flags.StringSliceVar(&workflow.IgnorePreflightErrors, "ignore-preflight-errors", nil, "Checks whose errors become warnings, such as Swap,NumCPU, or all")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if args[0] == "-" && !c.yes && !c.dryRun {
-			return report.WithFix(errors.New("standard input carries the backup, so it cannot answer a question"), "pass --yes")
+			return report.Usage.WithFix(errors.New("standard input carries the backup, so it cannot answer a question"), "pass --yes")
 		}
 		return c.reporting(cmd, "restore", &workflow.Workflow, func(ctx context.Context, h *host.Host) error {
 			return c.openBackup(h, args[0], *keyFiles, func(source io.Reader, identities []age.Identity) error {

@@ -2,12 +2,7 @@ package cmd
 
 import (
 	"context"
-	"errors"
-	"strconv"
-	"strings"
-	"time"
 
-	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"slipway/api"
@@ -34,6 +29,7 @@ func (c *cli) generateCSR() *cobra.Command {
 	}
 	s := newSettings(cmd.Flags(), initKinds...)
 	s.certDirFlag()
+	c.dryRunFlag(cmd.Flags())
 	dir := cmd.Flags().String("kubeconfig-dir", kubeconfig.Dir, "The directory to write kubeconfigs to")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return c.changing(cmd, "certs", func(ctx context.Context, h *host.Host) error {
@@ -75,8 +71,9 @@ func (c *cli) renew() *cobra.Command {
 	cmd := group("renew", "Renew certificates", subs...)
 	s, flags := newCertSettings(cmd), cmd.PersistentFlags()
 	flags.BoolVar(&workflow.Restart, "restart", false, "Restart the components that are older than their certificates, and wait until they are healthy")
-	flags.Var((*period)(&workflow.Within), "if-expiring-within", "Renew only what expires within this time, such as 30d")
+	flags.Var(positive(&workflow.Within), "if-expiring-within", "Renew only what expires within this time, such as 30d")
 	c.dryRunFlag(flags)
+	c.out.define(flags)
 	for _, sub := range cmd.Commands() {
 		sub.RunE = func(sub *cobra.Command, _ []string) error {
 			if sub != all {
@@ -93,27 +90,6 @@ func (c *cli) renew() *cobra.Command {
 	}
 	return cmd
 }
-
-// period is a positive duration that may also be written in days.
-type period time.Duration
-
-func (p *period) Set(text string) error {
-	parsed, err := time.ParseDuration(text)
-	if number, inDays := strings.CutSuffix(text, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(number, 10, 16)
-		parsed = time.Duration(days) * 24 * time.Hour
-	}
-	if err != nil || parsed <= 0 {
-		return errors.New("expected a time such as 30d or 12h")
-	}
-	*p = period(parsed)
-	return nil
-}
-
-func (p *period) String() string { return lo.Ternary(*p == 0, "", time.Duration(*p).String()) }
-
-func (*period) Type() string { return "duration" }
 
 // certSettings are the flags that say where a node's certificates are.
 type certSettings struct {

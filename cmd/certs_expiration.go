@@ -30,9 +30,8 @@ func (c *cli) checkExpiration() *cobra.Command {
   slipway certs check-expiration --fail-within 30d`,
 	}
 	s := newCertSettings(cmd)
-	c.out.define(cmd.Flags())
-	var within period
-	cmd.Flags().Var(&within, "fail-within", "Exit with 2 if a certificate or a CA expires within this time, such as 30d")
+	var within time.Duration
+	cmd.Flags().Var(positive(&within), "fail-within", "Exit with 2 if a certificate or a CA expires within this time, such as 30d")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		h := c.host("check-expiration")
 		node, err := s.node(cmd.Context(), h)
@@ -47,7 +46,7 @@ func (c *cli) checkExpiration() *cobra.Command {
 			return err
 		}
 		warnOfShortCAs(h.Log, info)
-		return judgeExpiry(h.Log, info, time.Duration(within))
+		return judgeExpiry(h.Log, info, within)
 	}
 	return cmd
 }

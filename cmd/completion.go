@@ -23,7 +23,7 @@ func (c *cli) completion() *cobra.Command {
 			case "fish":
 				return cmd.Root().GenFishCompletion(c.Stdout, true)
 			}
-			return report.WithFix(fmt.Errorf("there is no completion for %q", args[0]), "choose bash, zsh or fish")
+			return report.Usage.WithFix(fmt.Errorf("there is no completion for %q", args[0]), "choose bash, zsh or fish")
 		},
 	}
 }

@@ -180,7 +180,6 @@ func (c *cli) imagesList() *cobra.Command {
 		Example: "  slipway config images list --kubernetes-version 1.37.2",
 	}
 	s := newSettings(cmd.Flags(), initKinds...)
-	c.out.define(cmd.Flags())
 	s.imageFlags()
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		node, err := s.firstNode(cmd.Context(), c.host("images"), false)

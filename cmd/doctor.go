@@ -14,7 +14,6 @@ func (c *cli) doctor() *cobra.Command {
 		Example: `  slipway doctor
   slipway doctor -o json`,
 	}
-	c.out.define(cmd.Flags())
 	socket := cmd.Flags().String("cri-socket", "", "The container runtime's socket (default: the kubelet's)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		findings := doctor.Examine(cmd.Context(), c.host("doctor"), *socket)

@@ -27,7 +27,6 @@ func (c *cli) memberList() *cobra.Command {
 	}
 	var kubeconfigPath string
 	kubeconfigFlag(cmd.Flags(), &kubeconfigPath)
-	c.out.define(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		members, err := member.List(cmd.Context(), c.host("etcd"), kubeconfigPath)
 		if err != nil {
@@ -111,6 +110,8 @@ func (c *cli) etcdRecover() *cobra.Command {
 	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
 	c.yesFlag(cmd.Flags())
 	c.dryRunFlag(cmd.Flags())
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.changing(cmd, "etcd", workflow.Run) }
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return c.reporting(cmd, "etcd", &workflow.Workflow, workflow.Run)
+	}
 	return cmd
 }

@@ -27,7 +27,6 @@ func (c *cli) init() *cobra.Command {
 	}
 	flags := cmd.PersistentFlags()
 	settings := initSettings(newSettings(flags, initKinds...))
-	c.out.define(flags)
 	flags.BoolVar(&workflow.UploadCerts, "upload-certs", false, "Store the shared keys in the cluster, encrypted, for two hours")
 	flags.BoolVar(&workflow.HideToken, "skip-token-print", false, "Do not print the token")
 	flags.BoolVar(&workflow.HideKey, "skip-certificate-key-print", false, "Do not print the certificate key")
@@ -86,7 +85,8 @@ func initSettings(s *settings) *settings {
 }
 
 func (s *settings) ttlFlag(name string) {
-	ttl := s.flags.Duration(name, api.DefaultTokenTTL, "How long the token lives; 0 means for ever")
+	ttl := new(api.DefaultTokenTTL)
+	s.flags.Var(period{target: ttl, anySign: true}, name, "How long the token lives; 0 means for ever")
 	s.bind(name, s.own("bootstrapTokens[0].ttl"), func(c *api.Config) error {
 		firstToken(c).TTL, firstToken(c).Expires = &metav1.Duration{Duration: *ttl}, nil
 		return nil

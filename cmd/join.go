@@ -30,7 +30,6 @@ func (c *cli) join() *cobra.Command {
 	}
 	settings := joinSettings(newSettings(cmd.PersistentFlags(), api.JoinKind))
 	cmd.PersistentFlags().StringVar(&workflow.IdentityFile, "identity", "", "A file from 'node issue', with which a worker joins under that name and needs no token")
-	c.out.define(cmd.PersistentFlags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		workflow.Config, err = settings.load(c.printer.Log(""), func(cfg *api.Config) {
 			if len(args) > 0 && cmd.Flag("discovery-file").Value.String() == "" {

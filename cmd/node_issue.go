@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +35,8 @@ func (c *cli) nodeIssue() *cobra.Command {
 	var file inventoryFile
 	cmd.Flags().StringVar(&file.path, "inventory", "", inventoryUsage)
 	out := cmd.Flags().String("out", "", "The identity file to write, or - for standard output")
-	validity := cmd.Flags().Duration("validity-period", 0, "How long both certificates are valid (default: the cluster's certificateValidityPeriod)")
+	validity := new(time.Duration)
+	cmd.Flags().Var(positive(validity), "validity-period", "How long both certificates are valid (default: the cluster's certificateValidityPeriod)")
 	s := newSettings(cmd.Flags(), initKinds...)
 	s.certDirFlag()
 	s.text("control-plane-endpoint", "", "Where the worker reaches the API, as HOST or HOST:PORT", inCluster("controlPlaneEndpoint"),
@@ -44,9 +46,6 @@ func (c *cli) nodeIssue() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := required(cmd, "inventory", "out"); err != nil {
 			return err
-		}
-		if cmd.Flag("validity-period").Changed && *validity <= 0 {
-			return report.WithFix(errors.New("--validity-period is not positive"), "write a time such as 720h")
 		}
 		if *out == "-" {
 			c.printer.KeepStdoutClean()
@@ -61,6 +60,7 @@ func (c *cli) nodeIssue() *cobra.Command {
 			return err
 		}
 		issuer.Validity = cmp.Or(*validity, issuer.Cluster.CertificateValidityPeriod.Duration)
+		pki.WarnIfOutlivesCA(h, "the identity", time.Now().Add(issuer.Validity), issuer.CA)
 		data, err := issuer.Issue(entry)
 		if err != nil || *out == "-" {
 			return write(c.Stdout)(data, err)

@@ -9,15 +9,12 @@ import (
 	"text/tabwriter"
 	"text/template"
 
-	"github.com/samber/lo"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/jsonpath"
 	"sigs.k8s.io/yaml"
 	"sigs.k8s.io/yaml/kyaml"
 
-	"slipway/api/output"
-	"slipway/app/base/host"
 	"slipway/app/base/report"
 )
 
@@ -66,7 +63,8 @@ func show[T any](c *cli, value T, text string) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	return render(c.Stdout, []byte(data.String()))
+	c.shown = true
+	return render(c.document, []byte(data.String()))
 }
 
 // renderer returns the function that turns JSON into the chosen format.
@@ -99,7 +97,7 @@ func (o *outputFlag) renderer() (func(w io.Writer, data []byte) error, error) {
 		path.EnableJSONOutput(name == "jsonpath-as-json")
 		return templated(path), report.Wrap(path.Parse(text), "-o %s", name)
 	}
-	return nil, report.WithFix(fmt.Errorf("-o: there is no format %q", name), "choose %s", formats)
+	return nil, report.Usage.WithFix(fmt.Errorf("-o: there is no format %q", name), "choose %s", formats)
 }
 
 func templated(t interface{ Execute(io.Writer, any) error }) func(io.Writer, []byte) error {
@@ -136,15 +134,4 @@ func table(rows [][]string) string {
 	}
 	_ = columns.Flush()
 	return text.String()
-}
-
-func (c *cli) emitResult(h *host.Host, invitation output.Invitation, timings []output.Timing) error {
-	if c.out.isText() {
-		return nil
-	}
-	result := output.Result{Header: output.SlipwayKind("Result"), Invitation: invitation, DryRun: h.DryRun(), Phases: timings}
-	result.Changes = lo.Map(h.Changes(), func(change host.Change, _ int) output.Change {
-		return output.Change{Phase: change.Phase, Action: string(change.Verb), Target: change.Target}
-	})
-	return show(c, result, "")
 }

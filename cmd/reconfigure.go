@@ -37,7 +37,7 @@ func (c *cli) reconfigure() *cobra.Command {
 			return err
 		}
 		if c.dryRun = workflow.Config.Init.DryRun; *reportDrift && !c.dryRun {
-			return report.WithFix(errors.New("--exit-code only reports, and this run would change the node"), "add --dry-run")
+			return report.Usage.WithFix(errors.New("--exit-code only reports, and this run would change the node"), "add --dry-run")
 		}
 		err = c.changing(cmd, "reconfigure", workflow.Run)
 		if err == nil && *reportDrift && workflow.Differs {

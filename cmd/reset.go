@@ -19,6 +19,7 @@ func (c *cli) reset() *cobra.Command {
 	}
 	flags := cmd.PersistentFlags()
 	kubeconfigFlag(flags, &workflow.Kubeconfig)
+	c.yesFlag(flags)
 	flags.BoolVar(&workflow.CleanupNetwork, "cleanup-network", false, "Also remove kube-proxy's rules and the CNI config")
 	s := newSettings(flags, api.ResetKind)
 	s.dryRunFlag("dryRun", func(c *api.Config) *bool { return &c.Reset.DryRun })
@@ -40,7 +41,7 @@ func (c *cli) reset() *cobra.Command {
 			return err
 		}
 		workflow.Config, c.dryRun = cfg.Reset, cfg.Reset.DryRun
-		return c.changing(cmd, "reset", workflow.Run)
+		return c.reporting(cmd, "reset", &workflow.Workflow, workflow.Run)
 	}
 	addPhases(cmd, "slipway reset %s", workflow.Phases(), &workflow.Selection)
 	return cmd

@@ -3,7 +3,6 @@ package cmd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -37,12 +36,15 @@ type cli struct {
 	// These are the flags of that meaning, in the one command that runs.
 	out         outputFlag
 	yes, dryRun bool
+
+	// started means that the command line has been parsed, and shown that the command's document has been printed.
+	started, shown bool
+	// document is standard output. With -o, Stdout is captured instead, and becomes a field of the document.
+	document io.Writer
+	captured strings.Builder
+	result   *phases.Workflow
+	hosts    []*host.Host
 }
-
-// exitCode ends the command with that status, after it has said why.
-type exitCode int
-
-func (e exitCode) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
 func init() {
 	// Phases are listed in the order in which they run.
@@ -53,21 +55,13 @@ func init() {
 
 // Run executes a command line, whose first word is the program, and returns the exit status.
 func Run(ctx context.Context, args []string, env Env) int {
-	c := &cli{Env: env, program: "slipway", printer: report.NewPrinter(env.Stdout, env.Stderr)}
+	c := &cli{Env: env, program: "slipway", printer: report.NewPrinter(env.Stdout, env.Stderr), document: env.Stdout, result: &phases.Workflow{}}
 	if strings.HasPrefix(filepath.Base(args[0]), "kubeadm") {
 		c.program = "kubeadm"
 	}
 	root := c.root()
 	root.SetArgs(args[1:])
-	err := root.ExecuteContext(ctx)
-	if code, isCode := errors.AsType[exitCode](err); isCode {
-		return int(code)
-	}
-	if err != nil {
-		c.printer.Error(err)
-		return 1
-	}
-	return 0
+	return c.finish(ctx, args[1:], root.ExecuteContext(ctx))
 }
 
 // Tree returns every command, for the reference and the manual pages.
@@ -81,6 +75,7 @@ func (c *cli) root() *cobra.Command {
 		c.upgrade(),
 		c.reconfigure(),
 		c.doctor(),
+		c.prune(),
 		c.token(),
 		c.certs(),
 		c.backup(),
@@ -108,8 +103,12 @@ func (c *cli) root() *cobra.Command {
 	verbosity := flags.IntP("v", "v", 0, "Above 0, also print each phase's time and the reason for each retry")
 	rootfs := flags.String("rootfs", "", "Change the root directory to this one first")
 	acceptLogFlags(flags)
+	c.addCommonFlags(root)
 	root.PersistentPreRunE = func(*cobra.Command, []string) error {
-		c.printer.Verbose = *verbosity > 0
+		c.started, c.printer.Verbose = true, *verbosity > 0
+		if !c.out.isText() {
+			c.Stdout = &c.captured
+		}
 		if *rootfs != "" {
 			if err := host.Chroot(*rootfs); err != nil {
 				return err
@@ -120,12 +119,29 @@ func (c *cli) root() *cobra.Command {
 	return root
 }
 
+// addCommonFlags gives -o to each command that has no reason to lack it, and -y to each that changes something.
+// A command that asks has defined -y itself. The others accept it, so that a script can pass it to all.
+func (c *cli) addCommonFlags(cmd *cobra.Command) {
+	isGroup := cmd.Annotations[groupMark] != ""
+	if cmd.Flag("output") == nil && !isGroup && cmd.Name() != "completion" {
+		c.out.define(cmd.PersistentFlags())
+	}
+	if cmd.Flag("yes") == nil && cmd.Flag("dry-run") != nil {
+		c.yesFlag(cmd.PersistentFlags())
+		_ = cmd.PersistentFlags().MarkHidden("yes")
+	}
+	for _, sub := range cmd.Commands() {
+		c.addCommonFlags(sub)
+	}
+}
+
 // host returns the machine, with the command's name in front of the lines that no phase prints.
 func (c *cli) host(name string) *host.Host {
 	h := host.New(c.Root, c.printer.Log(name))
 	if c.dryRun {
-		return h.AsDryRun()
+		h = h.AsDryRun()
 	}
+	c.hosts = append(c.hosts, h)
 	return h
 }
 
@@ -144,19 +160,18 @@ func (c *cli) changing(cmd *cobra.Command, name string, run phases.Step) error {
 	return run(cmd.Context(), h)
 }
 
-// reporting is changing for a workflow whose result -o prints.
+// reporting is changing for a workflow whose phases and invitation -o prints.
 func (c *cli) reporting(cmd *cobra.Command, name string, result *phases.Workflow, run phases.Step) error {
-	return c.changing(cmd, name, func(ctx context.Context, h *host.Host) error {
-		if err := run(ctx, h); err != nil {
-			return err
-		}
-		return c.emitResult(h, result.Invitation, result.Timings)
-	})
+	c.result = result
+	return c.changing(cmd, name, run)
 }
+
+const groupMark = "group"
 
 // group returns a command that only holds others.
 func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
 	parent := &cobra.Command{Use: name, Short: summary, Args: cobra.ArbitraryArgs, RunE: needsSubcommand, SuggestionsMinimumDistance: 2}
+	parent.Annotations = map[string]string{groupMark: "true"}
 	for _, command := range commands {
 		if parent.AddCommand(command); command.Args == nil {
 			command.Args = checkArguments
@@ -172,10 +187,10 @@ func needsSubcommand(cmd *cobra.Command, args []string) error {
 	case len(args) == 0 && !cmd.HasParent():
 		return cmd.Help()
 	case len(args) == 0:
-		return report.WithFix(fmt.Errorf("`%s` needs a subcommand", cmd.CommandPath()), "add one of %s", strings.Join(names, ", "))
+		return report.Usage.WithFix(fmt.Errorf("`%s` needs a subcommand", cmd.CommandPath()), "add one of %s", strings.Join(names, ", "))
 	}
 	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 		names = near
 	}
-	return report.WithFix(fmt.Errorf("`%s` has no subcommand %q", cmd.CommandPath(), args[0]), "use one of %s", strings.Join(names, ", "))
+	return report.Usage.WithFix(fmt.Errorf("`%s` has no subcommand %q", cmd.CommandPath(), args[0]), "use one of %s", strings.Join(names, ", "))
 }

@@ -67,7 +67,6 @@ func (c *cli) tokenCreate() *cobra.Command {
 		Example: "  slipway token create --ttl 1h --print-join-command",
 	}
 	s := newSettings(cmd.Flags(), api.InitKind, api.ClusterKind)
-	c.out.define(cmd.Flags())
 	printCommand := cmd.Flags().Bool("print-join-command", false, "Print the whole join command")
 	s.ttlFlag("ttl")
 	s.text("description", "", "What the token is for", s.own("bootstrapTokens[0].description"), func(c *api.Config) *string { return &firstToken(c).Description })
@@ -88,7 +87,7 @@ func (c *cli) tokenCreate() *cobra.Command {
 			return err
 		}
 		if cmd.Flag("certificate-key").Changed && !*printCommand && c.out.isText() {
-			return report.WithFix(errors.New("--certificate-key only adds to the join command"), "add --print-join-command")
+			return report.Usage.WithFix(errors.New("--certificate-key only adds to the join command"), "add --print-join-command")
 		}
 		h, file, client, err := c.openCluster(cmd)
 		if err != nil {
@@ -104,7 +103,8 @@ func (c *cli) tokenCreate() *cobra.Command {
 		invitation.Token, invitation.CertificateKey = firstToken(cfg).Token.Reveal(), cfg.Init.CertificateKey
 		switch {
 		case !c.out.isText():
-			return c.emitResult(h, invitation, nil)
+			c.result.Invitation = invitation
+			return nil
 		case *printCommand:
 			return c.println(invitation.Command(c.program, " ", cmd.Flag("certificate-key").Changed))
 		}
@@ -115,14 +115,14 @@ func (c *cli) tokenCreate() *cobra.Command {
 
 func (c *cli) tokenList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the cluster's tokens", Example: "  slipway token list"}
-	c.out.define(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		h, _, client, err := c.openCluster(cmd)
 		if err != nil {
 			return err
 		}
 		tokens, err := token.List(cmd.Context(), h, client)
-		if err != nil || len(tokens) == 0 {
+		// As with kubeadm, each token is a document, and an empty list is none.
+		if c.shown = err == nil; err != nil || len(tokens) == 0 {
 			return err
 		}
 		if c.out.isText() {
@@ -130,7 +130,7 @@ func (c *cli) tokenList() *cobra.Command {
 		}
 		for i, listed := range tokens {
 			if i > 0 && c.out.format == "yaml" {
-				fmt.Fprintln(c.Stdout, "---")
+				fmt.Fprintln(c.document, "---")
 			}
 			if err := show(c, output.BootstrapToken{Header: output.KubeadmKind("BootstrapToken"), BootstrapToken: listed}, ""); err != nil {
 				return err

@@ -61,7 +61,7 @@ func (s *settings) upgradeTargetFlags(path string, of func(*api.Config) *api.Upg
 const printConfigUsage = "Print the ClusterConfiguration that the upgrade uses"
 
 func (c *cli) upgradeApply() *cobra.Command {
-	workflow := &upgrade.Upgrade{First: true, Stdout: c.Stdout}
+	workflow := &upgrade.Upgrade{First: true}
 	cmd := &cobra.Command{
 		Use:   "apply [VERSION]",
 		Short: "Upgrade the first control-plane node and the cluster's config",
@@ -71,7 +71,6 @@ func (c *cli) upgradeApply() *cobra.Command {
 		Example: "  slipway upgrade apply v1.37.2",
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
-	c.out.define(cmd.PersistentFlags())
 	c.yesFlag(cmd.PersistentFlags())
 	s.upgradeNodeFlags("apply", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Apply.UpgradeNode })
 	s.upgradeTargetFlags("apply", func(c *api.Config) *api.UpgradeTarget { return &c.Upgrade.Apply.UpgradeTarget })
@@ -86,7 +85,7 @@ func (c *cli) upgradeApply() *cobra.Command {
 			return err
 		}
 		workflow.Options, workflow.Timeouts, c.dryRun = cfg.Apply, cfg.Timeouts, cfg.Apply.DryRun
-		workflow.EtcdChosen = s.names("apply.etcdUpgrade")
+		workflow.Stdout, workflow.EtcdChosen = c.Stdout, s.names("apply.etcdUpgrade")
 		return c.reporting(cmd, "upgrade", &workflow.Workflow, workflow.Run)
 	}
 	addPhases(cmd, "slipway upgrade apply %s v1.37.2", workflow.Phases(), &workflow.Selection)
@@ -94,7 +93,7 @@ func (c *cli) upgradeApply() *cobra.Command {
 }
 
 func (c *cli) upgradeNode() *cobra.Command {
-	workflow := &upgrade.Upgrade{Stdout: c.Stdout}
+	workflow := &upgrade.Upgrade{}
 	cmd := &cobra.Command{
 		Use:     "node",
 		Short:   "Upgrade a further control-plane node, or a worker",
@@ -102,7 +101,6 @@ func (c *cli) upgradeNode() *cobra.Command {
 		Example: "  slipway upgrade node",
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
-	c.out.define(cmd.PersistentFlags())
 	c.yesFlag(cmd.PersistentFlags())
 	s.upgradeNodeFlags("node", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Node })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -151,7 +149,6 @@ func (c *cli) upgradePlan() *cobra.Command {
 		Example: "  slipway upgrade plan v1.37.2",
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
-	c.out.define(cmd.Flags())
 	s.upgradeTargetFlags("plan", func(c *api.Config) *api.UpgradeTarget { return &c.Upgrade.Plan.UpgradeTarget })
 	s.ignoreFlag("plan.ignorePreflightErrors", func(c *api.Config) *[]string { return &c.Upgrade.Plan.IgnorePreflightErrors })
 	s.patchesFlag("apply.patches", func(c *api.Config) *api.Patches { return &c.Upgrade.Apply.Patches })
@@ -200,7 +197,7 @@ func stepTable(steps []output.UpgradeStep, kubelets bool) string {
 }
 
 func (c *cli) upgradeDiff() *cobra.Command {
-	workflow := &upgrade.Upgrade{First: true, Stdout: c.Stdout}
+	workflow := &upgrade.Upgrade{First: true}
 	cmd := &cobra.Command{
 		Use:     "diff [VERSION]",
 		Short:   "Show how an upgrade would change this node's manifests",
@@ -220,7 +217,7 @@ func (c *cli) upgradeDiff() *cobra.Command {
 			return err
 		}
 		workflow.Timeouts, workflow.Options.UpgradeNode, workflow.Options.KubernetesVersion = cfg.Timeouts, cfg.Apply.UpgradeNode, cfg.Diff.KubernetesVersion
-		workflow.EtcdChosen = s.names("apply.etcdUpgrade")
+		workflow.Stdout, workflow.EtcdChosen = c.Stdout, s.names("apply.etcdUpgrade")
 		if !cmd.Flag("context-lines").Changed && cfg.Diff.ContextLines > 0 {
 			*lines = uint(cfg.Diff.ContextLines)
 		}

@@ -1,7 +1,6 @@
 package cmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,13 +17,26 @@ import (
 
 func flagError(cmd *cobra.Command, err error) error {
 	if unknown, isUnknown := errors.AsType[*pflag.NotExistError](err); isUnknown {
-		var names []string
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
-		if nearest := api.Nearest(unknown.GetSpecifiedName(), names); nearest != "" {
-			return report.WithFix(err, "write --%s", nearest)
+		if meant := meantFlag(cmd, unknown); meant != "" {
+			return report.Usage.WithFix(err, "write --%s", meant)
 		}
 	}
-	return report.WithFix(err, "see `%s --help`", cmd.CommandPath())
+	return report.Usage.WithFix(err, "see `%s --help`", cmd.CommandPath())
+}
+
+// meantFlag returns "" unless there is little doubt. One letter is as near to any other, and a word with another initial is mostly another word.
+func meantFlag(cmd *cobra.Command, unknown *pflag.NotExistError) string {
+	word := strings.ToLower(unknown.GetSpecifiedName())
+	if afterOneDash := unknown.GetSpecifiedShortnames(); afterOneDash != "" {
+		word, _, _ = strings.Cut(afterOneDash, "=")
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden && len(word) > 2 && len(flag.Name) > 2 && flag.Name[0] == word[0] {
+			names = append(names, flag.Name)
+		}
+	})
+	return api.Nearest(word, names)
 }
 
 // dashes reads an underscore in a flag's name as a dash.
@@ -50,9 +62,9 @@ func checkArguments(cmd *cobra.Command, args []string) error {
 	_, operand, _ := strings.Cut(cmd.Use, " ")
 	switch most := min(len(operand), 1); {
 	case len(args) == 0 && operand != "" && operand[0] != '[':
-		return report.WithFix(errors.New("an argument is missing"), "write `%s`", cmd.UseLine())
+		return report.Usage.WithFix(errors.New("an argument is missing"), "write `%s`", cmd.UseLine())
 	case len(args) > most && !strings.HasSuffix(operand, "..."):
-		return report.WithFix(fmt.Errorf("unexpected argument %q", api.Problem{Message: args[most]}.Conceal().Message), "write `%s`", cmd.UseLine())
+		return report.Usage.WithFix(fmt.Errorf("unexpected argument %q", api.Problem{Message: args[most]}.Conceal().Message), "write `%s`", cmd.UseLine())
 	}
 	return nil
 }
@@ -60,7 +72,7 @@ func checkArguments(cmd *cobra.Command, args []string) error {
 // required checks flags that must have a value.
 func required(cmd *cobra.Command, names ...string) error {
 	if name, found := lo.Find(names, func(name string) bool { return cmd.Flag(name).Value.String() == "" }); found {
-		return report.WithFix(fmt.Errorf("--%s is required", name), "see `%s --help`", cmd.CommandPath())
+		return report.Usage.WithFix(fmt.Errorf("--%s is required", name), "see `%s --help`", cmd.CommandPath())
 	}
 	return nil
 }
@@ -89,5 +101,5 @@ func (c *cli) confirm(cmd *cobra.Command, h *host.Host, question string) error {
 		}
 	}
 	outcome := lo.Ternary(len(h.Changes()) == 0, "nothing was changed", "nothing more was changed")
-	return report.WithFix(errors.New("not confirmed; "+outcome), "answer y, or pass --%s", cmp.Or(cmd.Flag("yes"), cmd.Flag("force")).Name)
+	return report.NotConfirmed.WithFix(errors.New("not confirmed; "+outcome), "answer y, or pass --yes")
 }

@@ -56,7 +56,7 @@ func (c *cli) version() *cobra.Command {
 			return write(c.Stdout)(append(data, '\n'), err)
 		case "":
 		default:
-			return report.WithFix(fmt.Errorf("-o: there is no format %q", *format), "choose short, json or yaml")
+			return report.Usage.WithFix(fmt.Errorf("-o: there is no format %q", *format), "choose short, json or yaml")
 		}
 		return c.println(line)
 	}

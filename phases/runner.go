@@ -87,9 +87,9 @@ func (w *Workflow) ResolveNames(h *host.Host, list []Phase) error {
 		case isAll && paths[parent] != "":
 			h.Log.Warnf("%s skips nothing, as in kubeadm; to skip those phases, name %s", name, parent)
 		case nearest != "":
-			return report.WithFix(fmt.Errorf("--skip-phases or skipPhases: there is no phase %q", name), "write %s", nearest)
+			return report.Usage.WithFix(fmt.Errorf("--skip-phases or skipPhases: there is no phase %q", name), "write %s", nearest)
 		default:
-			return report.WithFix(fmt.Errorf("--skip-phases or skipPhases: there is no phase %q", name), "choose from %s", strings.Join(known, ", "))
+			return report.Usage.WithFix(fmt.Errorf("--skip-phases or skipPhases: there is no phase %q", name), "choose from %s", strings.Join(known, ", "))
 		}
 	}
 	w.Skip = skip

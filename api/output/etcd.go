@@ -7,6 +7,8 @@ type EtcdMemberList struct {
 	Header
 	HasQuorum bool         `json:"hasQuorum"`
 	Members   []EtcdMember `json:"members"`
+	// Error is set if the command exits with 1.
+	Error *Error `json:"error,omitempty"`
 }
 
 // EtcdMember is one member, as it answered just now.

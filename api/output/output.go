@@ -40,6 +40,25 @@ type Result struct {
 	DryRun  bool     `json:"dryRun"`
 	Changes []Change `json:"changes"`
 	Phases  []Timing `json:"phases,omitempty"`
+	// Output is what a command such as `kubeconfig user` makes, and would print without -o.
+	Output string `json:"output,omitempty"`
+}
+
+// Failure is what a command prints in the place of its document when it fails.
+type Failure struct {
+	Header
+	Error  Error `json:"error"`
+	DryRun bool  `json:"dryRun"`
+	// Changes were made before the failure, or to undo those.
+	Changes []Change `json:"changes"`
+}
+
+// Error is why a command has failed.
+type Error struct {
+	Code     string   `json:"code"`
+	Cause    string   `json:"cause"`
+	Evidence []string `json:"evidence,omitempty"`
+	Fix      string   `json:"fix"`
 }
 
 // Change is one thing that was changed, or that a dry run would change.

@@ -95,7 +95,7 @@ func (p *Plan) Reasons(risks ...Risk) []string {
 // Refuse returns the Objections as an error, or nil if there are none.
 func (p *Plan) Refuse(risks ...Risk) error {
 	return errors.Join(lo.Map(p.Objections(risks...), func(objection Objection, _ int) error {
-		return report.WithFix(errors.New(objection.Reason), "%s", cmp.Or(objection.Fix, KeepSettingAdvice))
+		return report.Refused.WithFix(errors.New(objection.Reason), "%s", cmp.Or(objection.Fix, KeepSettingAdvice))
 	})...)
 }
 

@@ -43,7 +43,8 @@ func (c *Change) OrRollBack(ctx context.Context, h *host.Host, failure error) er
 			"`slipway doctor` shows what is wrong now; slipway saved %s", c.Saved)
 	}
 	outcome := lo.Ternary(stayed.encryption, "back, except for its encryption config", "back as it was")
-	return errors.Join(fmt.Errorf("the node is %s, and healthy; the change failed because %w", outcome, failure), c.Saved.Mark(ctx, h, checkpoint.RolledBack))
+	failure = &report.Failure{Code: report.RolledBack, Err: fmt.Errorf("the node is %s, and healthy; the change failed because %w", outcome, failure)}
+	return errors.Join(failure, c.Saved.Mark(ctx, h, checkpoint.RolledBack))
 }
 
 // RollBack restores the saved files and waits until the node is healthy. A newer etcd and a new

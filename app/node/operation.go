@@ -44,7 +44,7 @@ func CheckMayRun(h *host.Host, command string) error {
 	operations, _ := Unfinished(h)
 	for _, operation := range operations {
 		if slices.ContainsFunc(operation.blocks, func(blocked string) bool { return strings.HasPrefix(command+" ", blocked+" ") }) {
-			return report.WithFix(errors.New(operation.Summary), "%s", operation.Fix)
+			return report.Unfinished.WithFix(errors.New(operation.Summary), "%s", operation.Fix)
 		}
 	}
 	return nil
@@ -70,7 +70,7 @@ func unfinishedRestore(h *host.Host) (*Operation, error) {
 	operation := &Operation{Summary: "`slipway backup restore` has not finished", Fix: "unless it is still running, run it again with the same backup"}
 	// The manifests go first and return last. Without them, a control-plane node would pass for a worker.
 	if !h.Exists(manifest.Path(release.APIServer)) {
-		operation.blocks = []string{"upgrade", "reconfigure", "certs renew", "backup create", "etcd"}
+		operation.blocks = []string{"upgrade", "reconfigure", "certs renew", "backup create", "etcd", "prune"}
 	}
 	return operation, nil
 }
@@ -82,7 +82,7 @@ func unfinishedRecovery(h *host.Host) (*Operation, error) {
 	return &Operation{
 		Summary: "`slipway etcd recover` has not finished",
 		Fix:     "unless it is still running, run it again",
-		blocks:  []string{"upgrade", "reconfigure", "backup create", "etcd member"},
+		blocks:  []string{"upgrade", "reconfigure", "backup create", "etcd member", "etcd defrag", "prune"},
 	}, nil
 }
 

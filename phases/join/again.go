@@ -36,7 +36,7 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 			return false, nil
 		}
 		checks := append(s.ownFiles(), preflight.PortFree("", setup.DefaultKubeletPort))
-		if err := preflight.Run(ctx, h.WithLog(report.Discard()), checks, s.Node.Registration.IgnorePreflightErrors); err != nil {
+		if err := preflight.Run(ctx, h.Silently(), checks, s.Node.Registration.IgnorePreflightErrors); err != nil {
 			return false, setup.Refusal(err, difference)
 		}
 		return false, nil

@@ -91,7 +91,7 @@ func (s *Join) imagineCluster(ctx context.Context, h *host.Host) error {
 	s.Config.Cluster = &api.ClusterConfiguration{ControlPlaneEndpoint: "cluster.invalid:6443"}
 	s.Config.Cluster.Default()
 	s.Node = s.Config.Node(version)
-	scratch := h.WithLog(report.Discard())
+	scratch := h.Silently()
 	if !s.Node.ControlPlane {
 		scratch = scratch.AsDryRun()
 	}

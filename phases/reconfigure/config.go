@@ -103,6 +103,6 @@ func (s *Reconfigure) refuse(h *host.Host, plan *converge.Plan) error {
 	if reasons = append(reasons, plan.Reasons(converge.Address, converge.Data, converge.Start)...); len(reasons) == 0 {
 		return nil
 	}
-	return report.WithFix(errors.New("cannot reconfigure, and nothing was changed:\n  "+strings.Join(reasons, "\n  ")),
+	return report.Refused.WithFix(errors.New("cannot reconfigure, and nothing was changed:\n  "+strings.Join(reasons, "\n  ")),
 		"keep the present values in the config; `kubectl -n kube-system get configmap kubeadm-config -o yaml` shows them")
 }

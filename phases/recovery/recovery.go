@@ -86,7 +86,7 @@ func (s *Recover) needed(ctx context.Context, h *host.Host, pod *corev1.Pod) (bo
 	case !members.HasQuorum() || h.Exists(node.ParkedEtcdManifest) && len(members) == 1:
 		return true, members.CheckOthersGone(ctx, h, s.store.Local)
 	case len(members) > 1:
-		return false, report.WithFix(errors.New("etcd has a quorum, so it needs no recovery"), "take a dead member out with `slipway etcd member remove NAME`")
+		return false, report.Refused.WithFix(errors.New("etcd has a quorum, so it needs no recovery"), "take a dead member out with `slipway etcd member remove NAME`")
 	}
 	return false, nil
 }

@@ -27,7 +27,7 @@ import (
 // directory is never assumed: somebody else's etcd may live there.
 func (s *Reset) etcdDataDir(ctx context.Context, h *host.Host) string {
 	if s.client != nil {
-		if stored, err := s.client.StoredConfig(ctx, h.WithLog(report.Discard())); err == nil && stored.Cluster.Etcd.External != nil {
+		if stored, err := s.client.StoredConfig(ctx, h.Silently()); err == nil && stored.Cluster.Etcd.External != nil {
 			return ""
 		}
 	}
@@ -120,7 +120,7 @@ func (s *Reset) leaveEtcd(ctx context.Context, h *host.Host, pod *corev1.Pod) er
 		return grace.Check(leaveOnce(ctx, h, client))
 	})
 	if err != nil && ctx.Err() == nil && holdsQuorum(ctx, h, client) {
-		return report.WithFix(fmt.Errorf("%w: %w", errStillNeeded, err),
+		return report.Refused.WithFix(fmt.Errorf("%w: %w", errStillNeeded, err),
 			"run reset again; to give up the whole cluster, first stop etcd on the other control-plane nodes")
 	}
 	return err

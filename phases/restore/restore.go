@@ -238,12 +238,12 @@ func (s *Restore) checkOldClusterGone(ctx context.Context, h *host.Host) error {
 	address, _ := netip.ParseAddr(s.archive.Address)
 	switch {
 	case running && !preflight.HasAddress(address):
-		return report.WithFix(fmt.Errorf("%s of the old cluster still answers at %s", s.archive.Node, own), "restore on a machine that has that address, once the old one is gone")
+		return report.Refused.WithFix(fmt.Errorf("%s of the old cluster still answers at %s", s.archive.Node, own), "restore on a machine that has that address, once the old one is gone")
 	case !preflight.HasAddress(address):
-		return report.WithFix(fmt.Errorf("this machine lacks the address %s, which the backup's certificates and its cluster's nodes rely on", s.archive.Address),
+		return report.Refused.WithFix(fmt.Errorf("this machine lacks the address %s, which the backup's certificates and its cluster's nodes rely on", s.archive.Address),
 			"give it that address, or restore the backup of another control-plane node")
 	case running && !s.continuing && !s.RollBack:
-		return report.WithFix(fmt.Errorf("a control plane still answers on this machine, at %s", own),
+		return report.Refused.WithFix(fmt.Errorf("a control plane still answers on this machine, at %s", own),
 			"if it has only lost its quorum, `slipway etcd recover` loses less; to replace it with the backup, pass --roll-back")
 	}
 	return nil
@@ -256,7 +256,7 @@ func (s *Restore) checkEndpointSilent(ctx context.Context) error {
 		return fmt.Errorf("in the backup, %w", err)
 	}
 	if endpoint := s.Node.ClusterEndpoint().URL(); health.ClusterServes(ctx, endpoint, pki.Pool(authorities)) {
-		return report.WithFix(fmt.Errorf("the backup's cluster still answers at %s, and a restore would start a second one beside it", endpoint),
+		return report.Refused.WithFix(fmt.Errorf("the backup's cluster still answers at %s, and a restore would start a second one beside it", endpoint),
 			"add this machine to it with `slipway join --control-plane`; to go on here and lose what only it holds, first switch off its control-plane nodes")
 	}
 	return context.Cause(ctx)

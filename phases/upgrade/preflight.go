@@ -43,10 +43,10 @@ func (s *Upgrade) enforcePolicy(_ context.Context, h *host.Host) error {
 	}
 	objections := versions.Judge(s.versions, s.Node.Release, s.Options.UpgradeTarget)
 	if objections.Mandatory != nil {
-		return report.WithFix(errors.New("cannot upgrade:\n  "+strings.Join(objections.Mandatory, "\n  ")), "choose another version; --force does not pass this")
+		return report.Refused.WithFix(errors.New("cannot upgrade:\n  "+strings.Join(objections.Mandatory, "\n  ")), "choose another version; --force does not pass this")
 	}
 	if !s.First && s.wouldUndoLastUpgrade(h) {
-		return report.WithFix(fmt.Errorf("this node runs %s and the cluster's config says %s, so this would undo its last upgrade", s.before.Release, s.Node.Release),
+		return report.Refused.WithFix(fmt.Errorf("this node runs %s and the cluster's config says %s, so this would undo its last upgrade", s.before.Release, s.Node.Release),
 			"to go back, run `slipway upgrade rollback` here, which checks that it is safe; to go forward, run `slipway upgrade apply %s`", s.before.Release)
 	}
 	// For the further nodes, whoever ran upgrade apply has decided.
@@ -54,7 +54,7 @@ func (s *Upgrade) enforcePolicy(_ context.Context, h *host.Host) error {
 		return nil
 	}
 	if !s.Options.ForceUpgrade {
-		return report.WithFix(errors.New("will not upgrade:\n  "+strings.Join(objections.Skippable, "\n  ")), "fix that, or accept the risk with --force")
+		return report.Refused.WithFix(errors.New("will not upgrade:\n  "+strings.Join(objections.Skippable, "\n  ")), "fix that, or accept the risk with --force")
 	}
 	for _, objection := range objections.Skippable {
 		h.Log.Warnf("%s", objection)
@@ -68,7 +68,7 @@ func (s *Upgrade) wouldUndoLastUpgrade(h *host.Host) bool {
 		return false
 	}
 	list, _ := checkpoint.List(h)
-	index := slices.IndexFunc(list, isUpgrade)
+	index := slices.IndexFunc(list, (*checkpoint.Checkpoint).IsUpgrade)
 	return index >= 0 && list[index].State == checkpoint.Done && list[index].From == s.Node.Release.String() && list[index].To == s.before.Release.String()
 }
 
@@ -245,7 +245,7 @@ func (s *Upgrade) checkEtcd(ctx context.Context, h *host.Host, plan *converge.Pl
 			continue
 		}
 		if member.Own && target.Minor() < running.Minor() {
-			return report.WithFix(fmt.Errorf("etcd runs %s, and would go back to %s", running, target), "pass --etcd-upgrade=false, or set etcd.local.imageTag")
+			return report.Refused.WithFix(fmt.Errorf("etcd runs %s, and would go back to %s", running, target), "pass --etcd-upgrade=false, or set etcd.local.imageTag")
 		}
 		if wanted, short := running.WantedBefore(target); short {
 			h.Log.Warnf("etcd member %s runs %s, and etcd asks for %s or later before a move to %s; to go there first, set etcd.local.imageTag with `slipway reconfigure`",

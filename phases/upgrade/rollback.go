@@ -80,7 +80,7 @@ func (s *Rollback) choose(h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	index := slices.IndexFunc(list, isUpgrade)
+	index := slices.IndexFunc(list, (*checkpoint.Checkpoint).IsUpgrade)
 	if index < 0 {
 		return report.WithFix(errors.New("slipway has saved no upgrade of this node in "+checkpoint.Root), "to go down one minor without a saved state, use `slipway upgrade apply --force`")
 	}
@@ -90,10 +90,6 @@ func (s *Rollback) choose(h *host.Host) error {
 	}
 	s.from, err = release.Parse(s.Saved.From)
 	return err
-}
-
-func isUpgrade(c *checkpoint.Checkpoint) bool {
-	return c.Command != checkpoint.Reconfigure && (c.From != c.To || c.Unfinished())
 }
 
 // connect returns nil if the API is down. After an upgrade that finished it is probably only restarting,
@@ -134,9 +130,9 @@ func (s *Rollback) check(ctx context.Context, h *host.Host) error {
 	}
 	refused := fmt.Errorf("cannot go back to %s, and nothing was changed:\n  %s", s.from, strings.Join(reasons, "\n  "))
 	if !s.Saved.HasSnapshot {
-		return report.WithFix(refused, "fix that, then run this again")
+		return report.Refused.WithFix(refused, "fix that, then run this again")
 	}
-	return report.WithFix(refused, "fix that, or else only the snapshot %s can go back, which loses every change to the cluster since %s; see docs/upgrade.md",
+	return report.Refused.WithFix(refused, "fix that, or else only the snapshot %s can go back, which loses every change to the cluster since %s; see docs/upgrade.md",
 		s.Saved.SnapshotPath(), s.Saved.Created.Format(time.RFC3339))
 }
 

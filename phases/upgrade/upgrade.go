@@ -163,7 +163,7 @@ func (s *Upgrade) adoptCheckpoint(ctx context.Context, h *host.Host) error {
 	case earlier == nil || earlier.Command != checkpoint.Reconfigure && earlier.To == s.Node.Release.String():
 		return nil
 	case earlier.From != earlier.To && s.Node.ControlPlane && s.before.Release.String() == earlier.To && s.versions.Configured.String() != earlier.To:
-		return report.WithFix(fmt.Errorf("the upgrade to %s is not finished", earlier.To), "run `slipway upgrade apply %s` first, or `slipway upgrade rollback`", earlier.To)
+		return report.Unfinished.WithFix(fmt.Errorf("the upgrade to %s is not finished", earlier.To), "run `slipway upgrade apply %s` first, or `slipway upgrade rollback`", earlier.To)
 	default:
 		s.Saved = nil
 		return earlier.Mark(ctx, h, checkpoint.Done)

@@ -31,6 +31,28 @@ func (h *Host) Space(path string) (Space, error) {
 	return Space{Free: stat.Bavail * uint64(stat.Bsize), Total: stat.Blocks * uint64(stat.Bsize)}, nil
 }
 
+// Size is the room that a file takes, or a directory with all that can be read below it.
+func (h *Host) Size(path string) (bytes int64) {
+	_ = filepath.WalkDir(h.Path(path), func(below string, _ fs.DirEntry, _ error) error {
+		var stat unix.Stat_t
+		if unix.Lstat(below, &stat) == nil {
+			bytes += stat.Blocks * 512
+		}
+		return nil
+	})
+	return bytes
+}
+
+// CheckRoom fails unless the disk of path has that many bytes free. purpose says what needs them.
+func (h *Host) CheckRoom(path string, needed int64, purpose string) error {
+	space, err := h.Space(path)
+	if err == nil && space.Free < uint64(needed) {
+		return report.DiskFull.WithFix(fmt.Errorf("%s has %d MiB free, and %s needs %d MiB", path, space.Free>>20, purpose, needed>>20),
+			"free some room there; `slipway prune` removes what earlier changes have saved and no rollback needs")
+	}
+	return err
+}
+
 // Scratch is a file without a name: it is no change to the machine, and goes when the process does.
 type Scratch struct{ *os.File }
 

@@ -38,26 +38,28 @@ type Verb string
 
 // The verbs of all changes.
 const (
-	Write   Verb = "write"
-	Remove  Verb = "remove"
-	Move    Verb = "move"
-	Create  Verb = "create"
-	Update  Verb = "update"
-	Delete  Verb = "delete"
-	Pull    Verb = "pull"
-	Start   Verb = "start"
-	Stop    Verb = "stop"
-	Restart Verb = "restart"
-	Add     Verb = "add"
-	Promote Verb = "promote"
-	Unmount Verb = "unmount"
-	Approve Verb = "approve"
+	Write      Verb = "write"
+	Remove     Verb = "remove"
+	Move       Verb = "move"
+	Create     Verb = "create"
+	Update     Verb = "update"
+	Delete     Verb = "delete"
+	Pull       Verb = "pull"
+	Start      Verb = "start"
+	Stop       Verb = "stop"
+	Restart    Verb = "restart"
+	Add        Verb = "add"
+	Promote    Verb = "promote"
+	Unmount    Verb = "unmount"
+	Approve    Verb = "approve"
+	Compact    Verb = "compact"
+	Defragment Verb = "defragment"
 )
 
 var pastTense = map[Verb]string{
 	Write: "Wrote", Remove: "Removed", Move: "Moved", Create: "Created", Update: "Updated", Delete: "Deleted",
 	Pull: "Pulled", Start: "Started", Stop: "Stopped", Restart: "Restarted", Add: "Added", Promote: "Promoted",
-	Unmount: "Unmounted", Approve: "Approved",
+	Unmount: "Unmounted", Approve: "Approved", Compact: "Compacted", Defragment: "Defragmented",
 }
 
 // Change is one difference between what exists and what should.
@@ -80,6 +82,9 @@ func (h *Host) WithLog(log *report.Log) *Host { return &Host{Log: log, state: h.
 // Quietly returns the same machine, for bookkeeping that is only reported with -v.
 func (h *Host) Quietly() *Host { return h.WithLog(h.Log.Quiet()) }
 
+// Silently returns the same machine, for work of which only a long wait is reported.
+func (h *Host) Silently() *Host { return h.WithLog(h.Log.Muted()) }
+
 // AsDryRun returns a view of the machine on which changes are only reported and recorded.
 // Files that it would write can be read back from it.
 func (h *Host) AsDryRun() *Host {
@@ -89,7 +94,7 @@ func (h *Host) AsDryRun() *Host {
 }
 
 // Trial is a dry run that prints nothing, for finding out what some changes would lead to.
-func (h *Host) Trial() *Host { return h.AsDryRun().WithLog(report.Discard()) }
+func (h *Host) Trial() *Host { return h.AsDryRun().Silently() }
 
 // DryRun reports whether this is a dry run. Few need to ask: changes go through Apply, and waits through Await.
 func (h *Host) DryRun() bool { return h.dryRun }
@@ -134,7 +139,9 @@ func (h *Host) Apply(ctx context.Context, change Change, do func() error) error 
 		}
 	} else {
 		killPoint("before", change)
-		if err := do(); err != nil {
+		working := h.Log.Waiting(fmt.Sprintf("working to %s %s", change.Verb, change.Target))
+		err := do()
+		if working.End(); err != nil {
 			return fmt.Errorf("cannot %s %s: %w", change.Verb, change.Target, err)
 		}
 		killPoint("after", change)

@@ -1,11 +1,13 @@
 package report
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+	"github.com/samber/lo"
 )
 
 // Failure is an error that brings its proof and the next step.
@@ -16,6 +18,34 @@ type Failure struct {
 	Fix      string
 	// Component names the program that has failed, if that is known.
 	Component string
+	// Code is the kind of failure, for scripts. It may be empty.
+	Code Code
+}
+
+// Code is a kind of failure. A code that has been released keeps its name and its meaning.
+type Code string
+
+// The codes. docs/output.md says what each means.
+const (
+	Usage           Code = "Usage"
+	InvalidConfig   Code = "InvalidConfig"
+	NotConfirmed    Code = "NotConfirmed"
+	PreflightFailed Code = "PreflightFailed"
+	Unfinished      Code = "Unfinished"
+	Refused         Code = "Refused"
+	RolledBack      Code = "RolledBack"
+	ComponentFailed Code = "ComponentFailed"
+	EtcdUnhealthy   Code = "EtcdUnhealthy"
+	ProxyFailed     Code = "ProxyFailed"
+	DiskFull        Code = "DiskFull"
+	Timeout         Code = "Timeout"
+	Interrupted     Code = "Interrupted"
+	Failed          Code = "Failed"
+)
+
+// WithFix is the function of that name for an error of this kind.
+func (c Code) WithFix(err error, format string, args ...any) error {
+	return &Failure{Err: err, Fix: fmt.Sprintf(format, args...), Code: c}
 }
 
 func (f *Failure) Error() string { return f.Err.Error() }
@@ -51,23 +81,44 @@ func WithFix(err error, format string, args ...any) error {
 	return &Failure{Err: err, Fix: fmt.Sprintf(format, args...)}
 }
 
-// Error prints an error with the evidence and the fix of every Failure in its chain.
-func (p *Printer) Error(err error) {
-	var evidence, fixes strings.Builder
-	for rest := err; ; {
-		failure, found := errors.AsType[*Failure](rest)
-		if !found {
-			break
+// Explanation is what all the Failures in an error's tree add to its message.
+type Explanation struct {
+	// Code is the outermost one.
+	Code            Code
+	Evidence, Fixes []string
+}
+
+// Explain gathers the Failures of err.
+func Explain(err error) (e Explanation) {
+	e.add(err)
+	e.Fixes = lo.Uniq(lo.Compact(e.Fixes))
+	return e
+}
+
+func (e *Explanation) add(err error) {
+	switch err := err.(type) { //nolint:errorlint // Each error of the tree is looked at in its turn.
+	case *Failure:
+		e.Code, e.Evidence, e.Fixes = cmp.Or(e.Code, err.Code), append(e.Evidence, err.Evidence...), append(e.Fixes, err.Fix)
+		e.add(err.Err)
+	case interface{ Unwrap() error }:
+		e.add(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, part := range err.Unwrap() {
+			e.add(part)
 		}
-		for _, quoted := range failure.Evidence {
-			evidence.WriteString("  | " + quoted + "\n")
-		}
-		if failure.Fix != "" {
-			fixes.WriteString(p.paint("1", "fix:") + " " + failure.Fix + "\n")
-		}
-		rest = failure.Err
 	}
-	p.Log("").PrintWarning(p.paint("31", "error:") + " " + err.Error() + "\n" + evidence.String() + fixes.String())
+}
+
+// Error prints an error with its evidence and its fixes.
+func (p *Printer) Error(err error) {
+	explanation, text := Explain(err), p.paint("31", "error:")+" "+err.Error()+"\n"
+	for _, quoted := range explanation.Evidence {
+		text += "  | " + quoted + "\n"
+	}
+	for _, fix := range explanation.Fixes {
+		text += p.paint("1", "fix:") + " " + fix + "\n"
+	}
+	p.Log("").PrintWarning(text)
 }
 
 // DiffContext is the usual number of unchanged lines around a change.

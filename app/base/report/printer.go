@@ -6,20 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/samber/lo"
 	"golang.org/x/term"
-)
-
-const (
-	// liveAfter keeps the live line from flickering during short waits.
-	liveAfter    = 500 * time.Millisecond
-	liveInterval = 100 * time.Millisecond
-	eraseLine    = "\r\x1b[K"
 )
 
 // Printer owns the two streams. It is safe for concurrent use.
@@ -34,13 +25,8 @@ type Printer struct {
 
 	mutex sync.Mutex
 
-	waits []*pending
+	waits []*Wait
 	drawn bool
-}
-
-type pending struct {
-	what  string
-	since time.Time
 }
 
 // NewPrinter draws a live line only if stderr is a terminal, and honours NO_COLOR.
@@ -71,52 +57,8 @@ func (p *Printer) emit(l line) {
 	_, _ = io.WriteString(lo.Ternary(l.toStderr, p.stderr, p.stdout), l.text)
 }
 
-func (p *Printer) erase() {
-	if p.drawn {
-		_, _ = io.WriteString(p.stderr, eraseLine)
-		p.drawn = false
-	}
-}
-
 func (p *Printer) paint(code, text string) string {
 	return lo.Ternary(p.color, "\x1b["+code+"m"+text+"\x1b[0m", text)
-}
-
-func (p *Printer) await(what string) (done func()) {
-	if p.terminal < 0 {
-		return func() {}
-	}
-	wait := &pending{what: what, since: time.Now()}
-	p.mutex.Lock()
-	p.waits = append(p.waits, wait)
-	p.mutex.Unlock()
-	go func() {
-		for time.Sleep(liveAfter); p.draw(wait); {
-			time.Sleep(liveInterval)
-		}
-	}()
-	return func() {
-		p.mutex.Lock()
-		defer p.mutex.Unlock()
-		p.waits = slices.DeleteFunc(p.waits, func(other *pending) bool { return other == wait })
-		p.erase()
-	}
-}
-
-// draw shows wait if it is the oldest, and reports whether it is still pending.
-func (p *Printer) draw(wait *pending) bool {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	position := slices.Index(p.waits, wait)
-	if position == 0 {
-		text := fmt.Sprintf("%.0fs waiting for %s", time.Since(wait.since).Seconds(), wait.what)
-		if width, _, err := term.GetSize(p.terminal); err == nil && width > 1 && len(text) >= width {
-			text = text[:width-1]
-		}
-		_, _ = io.WriteString(p.stderr, eraseLine+p.paint("2", text))
-		p.drawn = true
-	}
-	return position >= 0
 }
 
 // Log prints the lines of one phase. It is safe for concurrent use.
@@ -125,6 +67,7 @@ type Log struct {
 	phase   string
 	held    bool
 	quiet   bool
+	muted   bool
 	backlog []line
 }
 
@@ -137,14 +80,21 @@ type line struct {
 func (p *Printer) Log(phase string) *Log { return &Log{printer: p, phase: phase} }
 
 // Named returns a log for another phase on the same streams.
-func (l *Log) Named(phase string) *Log { return l.printer.Log(phase) }
+func (l *Log) Named(phase string) *Log { return &Log{printer: l.printer, phase: phase, muted: l.muted} }
 
 // Held returns a log for another phase that keeps its lines back until Release,
 // so that phases which overlap still read as a serial run.
-func (l *Log) Held(phase string) *Log { return &Log{printer: l.printer, phase: phase, held: true} }
+func (l *Log) Held(phase string) *Log {
+	return &Log{printer: l.printer, phase: phase, held: true, muted: l.muted}
+}
 
 // Quiet returns a log for the same phase whose progress is only shown with -v.
-func (l *Log) Quiet() *Log { return &Log{printer: l.printer, phase: l.phase, quiet: true} }
+func (l *Log) Quiet() *Log {
+	return &Log{printer: l.printer, phase: l.phase, quiet: true, muted: l.muted}
+}
+
+// Muted returns a log that prints nothing but its long waits.
+func (l *Log) Muted() *Log { return &Log{printer: l.printer, phase: l.phase, muted: true} }
 
 // Release prints the lines that were held, and all later ones at once.
 func (l *Log) Release() {
@@ -189,12 +139,12 @@ func (l *Log) PrintWarning(text string) {
 	l.write(line{text: terminated(Redact(text)), toStderr: true})
 }
 
-// Awaiting shows what is awaited on a terminal until done is called.
-func (l *Log) Awaiting(what string) (done func()) { return l.printer.await(what) }
-
 func (l *Log) prefix() string { return lo.Ternary(l.phase == "", "", "["+l.phase+"] ") }
 
 func (l *Log) write(next line) {
+	if l.muted {
+		return
+	}
 	l.printer.mutex.Lock()
 	defer l.printer.mutex.Unlock()
 	if l.held {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func TestRedact(t *testing.T) {
@@ -41,5 +43,31 @@ func TestStreamsAndOrder(t *testing.T) {
 	}
 	if want := "[first] WARNING: careful\nerror: phase x: it exits\n  | bad flag\nfix: remove it\n"; stderr.String() != want {
 		t.Errorf("stderr is %q", stderr.String())
+	}
+}
+
+func TestALongWaitIsNeverSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stdout, stderr strings.Builder
+		log := NewPrinter(&stdout, &stderr).Log("").Held("start").Muted()
+		log.Waiting("waiting for nothing").End()
+		outer, inner := log.Waiting("working to promote it"), log.Waiting("waiting for etcd")
+		inner.Saw(errors.New("token abcdef.0123456789abcdef\nis refused"))
+		time.Sleep(37 * time.Second)
+		inner.End()
+		time.Sleep(5 * time.Second)
+		outer.End()
+		time.Sleep(time.Hour)
+		const seen = "still waiting for etcd; last seen: token abcdef.[hidden] is refused\n"
+		if want := "[start] After 5s, " + seen + "[start] After 35s, " + seen + "[start] After 40s, still working to promote it\n"; stderr.String() != want || stdout.Len() > 0 {
+			t.Errorf("stderr is %q, and stdout %q", &stderr, &stdout)
+		}
+	})
+}
+
+func TestEveryFixOfAJoinedErrorIsKept(t *testing.T) {
+	got := Explain(fmt.Errorf("x: %w", errors.Join(WithFix(errors.New("a"), "one"), Refused.WithFix(errors.New("b"), "two"), Usage.WithFix(errors.New("c"), "one"))))
+	if got.Code != Refused || strings.Join(got.Fixes, " ") != "one two" {
+		t.Errorf("got %+v", got)
 	}
 }

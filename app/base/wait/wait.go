@@ -37,7 +37,8 @@ func Fatal(err error) error {
 // For calls attempt until it returns nil or a Fatal error. A timeout carries the last error seen.
 // what completes the phrase "waiting for".
 func For(ctx context.Context, log *report.Log, what string, timeout time.Duration, attempt func(context.Context) error) error {
-	defer log.Awaiting(what)()
+	waiting := log.Waiting("waiting for " + what)
+	defer waiting.End()
 	start := time.Now()
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -57,6 +58,7 @@ func For(ctx context.Context, log *report.Log, what string, timeout time.Duratio
 				log.Debugf("Waiting for %s: %v", what, err)
 			}
 			last = err
+			waiting.Saw(err)
 		}
 		select {
 		case <-bounded.Done():

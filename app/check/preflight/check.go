@@ -79,7 +79,7 @@ func Run(ctx context.Context, h *host.Host, checks []Check, ignore []string) err
 	if failed == nil {
 		return nil
 	}
-	return report.WithFix(errors.New("preflight checks failed:"+failures),
+	return report.PreflightFailed.WithFix(errors.New("preflight checks failed:"+failures),
 		"fix the above, or accept the risk with --ignore-preflight-errors=%s", strings.Join(slices.Compact(failed), ","))
 }
 

@@ -159,7 +159,7 @@ func (ms Members) CheckOthersGone(ctx context.Context, h *host.Host, local Local
 	if len(alive) == 0 {
 		return context.Cause(ctx)
 	}
-	return report.WithFix(errors.New("members of the old etcd cluster still answer: "+strings.Join(lo.Uniq(alive), ", ")),
+	return report.Refused.WithFix(errors.New("members of the old etcd cluster still answer: "+strings.Join(lo.Uniq(alive), ", ")),
 		"look at `slipway etcd member list` there: with a quorum, replace the lost nodes by joining; without, see `slipway etcd recover`. "+
 			"To go on here and lose what only they hold, first move /etc/kubernetes/manifests/etcd.yaml away on each")
 }

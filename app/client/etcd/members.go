@@ -96,10 +96,10 @@ func (ms Members) CheckRemovable(member Member) error {
 	case !ms.HasQuorum():
 		return ms.Unhealthy()
 	case len(rest) == 0:
-		return report.WithFix(errors.New(member.Label()+" is etcd's only voting member"), "to give the cluster up, run `slipway reset` on it")
+		return report.Refused.WithFix(errors.New(member.Label()+" is etcd's only voting member"), "to give the cluster up, run `slipway reset` on it")
 	case !rest.HasQuorum():
 		unhealthy := slices.DeleteFunc(slices.Clone(rest), func(m Member) bool { return m.Problem == nil })
-		return report.WithFix(fmt.Errorf("removing %s would cost etcd its quorum: of the %d voters left, %d must be healthy and only %d would be",
+		return report.Refused.WithFix(fmt.Errorf("removing %s would cost etcd its quorum: of the %d voters left, %d must be healthy and only %d would be",
 			member.Label(), len(rest), rest.Quorum(), len(rest.Healthy())), "first revive or remove %s", unhealthy.Labels())
 	}
 	return nil
@@ -120,11 +120,11 @@ func (ms Members) Unhealthy() error {
 	case problems == nil:
 		return nil
 	case !ms.HasQuorum():
-		return report.WithFix(errors.New("etcd has lost its quorum; "+strings.Join(problems, "; ")), LostQuorumAdvice)
+		return report.EtcdUnhealthy.WithFix(errors.New("etcd has lost its quorum; "+strings.Join(problems, "; ")), LostQuorumAdvice)
 	case names == nil:
-		return errors.New(strings.Join(problems, "; "))
+		return report.EtcdUnhealthy.WithFix(errors.New(strings.Join(problems, "; ")), "run `slipway doctor` on that member's node")
 	}
-	return report.WithFix(errors.New(strings.Join(problems, "; ")),
+	return report.EtcdUnhealthy.WithFix(errors.New(strings.Join(problems, "; ")),
 		"bring the member back; if its machine is gone for good, run `slipway etcd member remove %s` on a control-plane node", names[0])
 }
 

@@ -206,6 +206,7 @@ func Refusal(err error, difference []string) error {
 	return &report.Failure{
 		// Preflight's own advice, to ignore the checks, is no good for a node that is in use.
 		Err:      errors.New(err.Error() + "\nthis machine is a node already, and differs from the config"),
+		Code:     report.PreflightFailed,
 		Evidence: difference,
 		Fix:      "to change a running node, use `slipway reconfigure`; to start again and lose what it holds, use `slipway reset`",
 	}

@@ -59,7 +59,7 @@ func (c Credential) Renewed(h *host.Host, cluster *api.ClusterConfiguration, ren
 		if err != nil {
 			return nil, nil, err
 		}
-		pki.WarnIfOutlivesCA(h, c.Path, cert, ca)
+		pki.WarnIfOutlivesCA(h, c.Path, cert.NotAfter, ca)
 		return pki.EncodeCerts(cert), keyPEM, nil
 	}
 	if c.KeyPath != "" {

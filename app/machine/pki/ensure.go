@@ -84,9 +84,9 @@ func EnsureServiceAccountKey(ctx context.Context, h *host.Host, cluster *api.Clu
 }
 
 // WarnIfOutlivesCA tells the operator about a certificate that will stop working before its own date.
-func WarnIfOutlivesCA(h *host.Host, name string, cert *x509.Certificate, ca *Authority) {
+func WarnIfOutlivesCA(h *host.Host, name string, notAfter time.Time, ca *Authority) {
 	// Certificates made in one run with equal periods end moments apart.
-	if end := ca.Bundle[0].NotAfter; cert.NotAfter.After(end.Add(time.Hour)) {
+	if end := ca.Bundle[0].NotAfter; notAfter.After(end.Add(time.Hour)) {
 		h.Log.Warnf("%s outlives its CA, and stops working when %s.crt expires on %s", name, ca.File, end.Format(time.DateOnly))
 	}
 }
@@ -133,7 +133,7 @@ func issue(ctx context.Context, h *host.Host, node *api.Node, spec Spec, ca *Aut
 	if err != nil {
 		return err
 	}
-	WarnIfOutlivesCA(h, dir.Cert(spec.File), cert, ca)
+	WarnIfOutlivesCA(h, dir.Cert(spec.File), cert.NotAfter, ca)
 	return WriteCert(ctx, h, dir.Cert(spec.File), cert)
 }
 

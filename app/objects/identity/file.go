@@ -192,7 +192,7 @@ func (i Issuer) Issue(entry api.InventoryEntry) ([]byte, error) {
 // Save writes a node's identity file. It replaces only an empty file, or an earlier identity of that node.
 func Save(ctx context.Context, h *host.Host, path, name string, data []byte) error {
 	if info, err := os.Stat(h.Path(path)); err == nil && info.Size() > 0 {
-		if earlier, err := Load(h.WithLog(report.Discard()), path); err != nil || earlier.Name != name {
+		if earlier, err := Load(h.Silently(), path); err != nil || earlier.Name != name {
 			return report.WithFix(fmt.Errorf("%s exists, and is not an identity file of %s", path, name), "choose another path, or remove that one")
 		}
 	}

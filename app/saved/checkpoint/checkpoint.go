@@ -4,7 +4,6 @@ package checkpoint
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -15,13 +14,12 @@ import (
 
 	"slipway/app/base/host"
 	"slipway/app/base/record"
-	"slipway/app/base/report"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 )
 
 const (
-	// Root holds a directory for each checkpoint. Nothing but `reset --cleanup-tmp-dir` removes them.
+	// Root holds a directory for each checkpoint. Only `prune` and `reset --cleanup-tmp-dir` remove them.
 	Root = kubeconfig.Dir + "/tmp"
 	// indexPath lists the checkpoints of this node's present life: the reset of either tool removes it.
 	indexPath     = kubelet.Dir + "/slipway-checkpoints.json"
@@ -95,6 +93,11 @@ type Snapshot struct {
 // Unfinished reports whether the command that made the change did not reach its end.
 func (c *Checkpoint) Unfinished() bool { return c.State == Applying || c.State == RollingBack }
 
+// IsUpgrade reports whether `upgrade rollback` can go back to it. That takes the newest such checkpoint.
+func (c *Checkpoint) IsUpgrade() bool {
+	return c.Command != Reconfigure && (c.From != c.To || c.Unfinished())
+}
+
 // SnapshotPath is where etcd's database lies, if HasSnapshot.
 func (c *Checkpoint) SnapshotPath() string { return filepath.Join(c.Dir, snapshotName) }
 
@@ -102,7 +105,7 @@ func (c *Checkpoint) SnapshotPath() string { return filepath.Join(c.Dir, snapsho
 func (c *Checkpoint) Save(ctx context.Context, h *host.Host, name string, paths []string, snapshot *Snapshot) error {
 	c.FormatVersion, c.State, c.Created, c.HasSnapshot = formatVersion, Applying, time.Now().UTC(), snapshot != nil
 	c.Dir = filepath.Join(Root, "slipway-"+name+"-"+c.Created.Format("2006-01-02-15-04-05.000"))
-	if err := checkRoom(h, snapshot); err != nil {
+	if err := h.CheckRoom(Root, spare+lo.FromPtr(snapshot).Size, "saving the present state"); err != nil {
 		return err
 	}
 	if h.DryRun() {
@@ -152,16 +155,6 @@ func (c *Checkpoint) stage(ctx context.Context, h *host.Host, paths []string, sn
 		}
 	}
 	return record.Write(ctx, h, filepath.Join(staging, recordName), *c)
-}
-
-func checkRoom(h *host.Host, snapshot *Snapshot) error {
-	needed := uint64(spare + lo.FromPtr(snapshot).Size)
-	space, err := h.Space(Root)
-	if err == nil && space.Free < needed {
-		return report.WithFix(fmt.Errorf("%s has %d MiB free, and saving the present state needs %d MiB", Root, space.Free>>20, needed>>20),
-			"free some room there; the directories of earlier upgrades can go")
-	}
-	return err
 }
 
 // Mark records how far the change has come.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	"github.com/samber/lo"
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	"sigs.k8s.io/yaml"
@@ -57,6 +58,15 @@ func (d Document) Default(path, value string) Document {
 		return d
 	}
 	return Set(d, path, value)
+}
+
+// Only returns the top-level fields in which those paths of Fields lie.
+func (d Document) Only(paths []string) Document {
+	// Neither step can fail for a JSON object.
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(d, &fields)
+	kept, _ := json.Marshal(lo.PickByKeys(fields, lo.Map(paths, func(path string, _ int) string { return strings.SplitN(path, ".", 2)[0] })))
+	return kept
 }
 
 // MarshalJSON returns the document as it is.

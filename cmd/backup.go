@@ -73,8 +73,9 @@ func (c *cli) backupVerify() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		h := c.host("backup")
 		return c.openBackup(h, args[0], *keyFiles, func(source io.Reader, identities []age.Identity) error {
+			reading := h.Log.Waiting("reading the backup")
 			b, err := backup.Read(cmd.Context(), source, identities, backup.Discard)
-			if err != nil {
+			if reading.End(); err != nil {
 				return err
 			}
 			if err := b.CheckKeys(); err != nil {

@@ -23,7 +23,7 @@ func (c *cli) checkExpiration() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check-expiration",
 		Short: "List when this node's certificates expire",
-		Long:  "List when this node's certificates expire: the control plane's, or on a worker the kubelet's.",
+		Long:  "List when this node's certificates expire, and what renews them.",
 		Example: `  slipway certs check-expiration
 
   # For monitoring: exit with 2 if one expires within 30 days
@@ -38,11 +38,12 @@ func (c *cli) checkExpiration() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		info := output.CertificateExpiration{Header: output.KubeadmKind("CertificateExpirationInfo")}
-		if info.Certificates, info.Authorities, err = credential.Expiries(h, &node.Cluster); err != nil {
+		info, err := credential.Expiries(h, &node.Cluster)
+		if err != nil {
 			return err
 		}
-		if err := show(c, info, table(expiryRows(info))); err != nil {
+		info.Header = output.KubeadmKind("CertificateExpirationInfo")
+		if err := show(c, info, table(expiryRows(info))+renewers(info)); err != nil {
 			return err
 		}
 		warnOfShortCAs(h.Log, info)
@@ -68,7 +69,22 @@ func expiryRows(i output.CertificateExpiration) [][]string {
 	for _, authority := range i.Authorities {
 		rows = append(rows, row(authority))
 	}
+	if len(i.Kubelet) > 0 {
+		rows = append(rows, nil, []string{"KUBELET CERTIFICATE", "EXPIRES", "RESIDUAL TIME", "RENEWED BY"})
+	}
+	for _, leaf := range i.Kubelet {
+		rows = append(rows, append(row(leaf)[:3], leaf.RenewedBy))
+	}
 	return rows
+}
+
+// renewers stands below the tables that kubeadm has, since scripts count their columns and search them by name.
+func renewers(i output.CertificateExpiration) string {
+	ways := lo.Uniq(lo.Compact(lo.Map(i.Certificates, func(e output.Expiry, _ int) string { return e.RenewedBy })))
+	if len(ways) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("\nThose of the first table are renewed by %s.\nThe authorities are renewed by %s.\n", strings.Join(ways, ", or by "), credential.ByHand)
 }
 
 func warnOfShortCAs(log *report.Log, i output.CertificateExpiration) {
@@ -85,6 +101,12 @@ func warnOfShortCAs(log *report.Log, i output.CertificateExpiration) {
 func judgeExpiry(log *report.Log, i output.CertificateExpiration, within time.Duration) error {
 	if within == 0 {
 		return nil
+	}
+	// No command renews these, so they would keep an alert firing.
+	for _, leaf := range i.Kubelet {
+		if time.Until(leaf.Expires.Time) < within {
+			log.Warnf("%s expires on %s; it is renewed by %s", leaf.Name, leaf.Expires.Format(time.DateOnly), leaf.RenewedBy)
+		}
 	}
 	present := slices.DeleteFunc(slices.Concat(i.Certificates, i.Authorities), func(e output.Expiry) bool { return e.Missing })
 	if len(present) == 0 {

@@ -1,27 +1,31 @@
 package cmd
 
 import (
+	"cmp"
+	"math"
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"slipway/api/output"
 	"slipway/app/client/etcd"
+	"slipway/phases/defrag"
 	"slipway/phases/member"
 	"slipway/phases/recovery"
 )
 
 func (c *cli) etcd() *cobra.Command {
 	return group("etcd", "Look after the etcd that runs on the control-plane nodes",
-		group("member", "List and remove etcd's members", c.memberList(), c.memberRemove()), c.etcdRecover())
+		group("member", "List and remove etcd's members", c.memberList(), c.memberRemove()), c.etcdDefrag(), c.etcdRecover())
 }
 
 func (c *cli) memberList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List etcd's members with their health, role and size",
-		Long:  "List etcd's members with their health, role and size.\n\nIt works while the API is down, and exits with 1 if etcd has no quorum.",
+		Long:  "List etcd's members with their health, role, size, quota and alarms.\n\nIt works while the API is down, and exits with 1 if etcd has no quorum or an alarm.",
 		Example: `  slipway etcd member list
   slipway etcd member list -o json`,
 	}
@@ -32,50 +36,71 @@ func (c *cli) memberList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		err = show(c, describeMembers(members), table(memberRows(members)))
-		if err == nil && !members.HasQuorum() {
-			return members.Unhealthy()
+		list, unhealthy := describeMembers(members), members.CheckServing()
+		if unhealthy != nil {
+			list.Error = new(describeError(unhealthy))
 		}
-		return err
+		return cmp.Or(show(c, list, table(memberRows(members))), unhealthy)
 	}
 	return cmd
+}
+
+// trouble is why a member does not serve, or "".
+func trouble(m etcd.Member) string {
+	if m.Problem != nil {
+		return m.Problem.Error()
+	}
+	return strings.Join(lo.Map(m.Alarms, func(alarm etcd.Alarm, _ int) string { return "alarm " + alarm.String() }), "; ")
 }
 
 func describeMembers(members etcd.Members) output.EtcdMemberList {
 	list := output.EtcdMemberList{Header: output.SlipwayKind("EtcdMemberList"), HasQuorum: members.HasQuorum()}
 	for _, m := range members {
-		info := output.EtcdMember{
-			Name: m.Name, ID: m.HexID(), Healthy: m.Problem == nil, Leader: m.Leader, Learner: m.Learner, Version: m.Version,
-			DBSizeBytes: m.DBSize, AppliedIndex: m.Applied, Alarms: m.Alarms, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs,
-		}
-		if m.Problem != nil {
-			info.Problem = m.Problem.Error()
-		}
-		list.Members = append(list.Members, info)
+		list.Members = append(list.Members, output.EtcdMember{
+			Name: m.Name, ID: m.HexID(), Healthy: trouble(m) == "", Problem: trouble(m), Leader: m.Leader, Learner: m.Learner, Version: m.Version,
+			DBSizeBytes: m.DBSize, DBSizeInUseBytes: m.InUse, QuotaBytes: m.Quota, AppliedIndex: m.Applied, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs,
+			Alarms: lo.Map(m.Alarms, func(alarm etcd.Alarm, _ int) string { return alarm.String() }),
+		})
 	}
 	return list
 }
 
+// memberRows keeps the columns that were released first in their places, and the health last.
 func memberRows(members etcd.Members) [][]string {
-	rows := [][]string{{"NAME", "ID", "ROLE", "VERSION", "SIZE", "INDEX", "PEER URL", "HEALTH"}}
+	rows := [][]string{{"NAME", "ID", "ROLE", "VERSION", "SIZE", "INDEX", "PEER URL", "IN USE", "QUOTA", "HEALTH"}}
 	for _, m := range members {
-		role, version, size, index, health := "voter", "-", "-", "-", "healthy"
+		role, version, size, index, inUse, quota := "voter", "-", "-", "-", "-", "-"
 		if m.Learner {
 			role = "learner"
 		} else if m.Leader {
 			role = "leader"
 		}
 		if m.Answers {
-			version, size, index = m.Version, megabytes(m.DBSize), strconv.FormatUint(m.Applied, 10)
+			version, size, index, inUse = m.Version, megabytes(m.DBSize), strconv.FormatUint(m.Applied, 10), megabytes(m.InUse)
 		}
-		if m.Problem != nil {
-			health = m.Problem.Error()
-		} else if m.Alarms != nil {
-			health = strings.Join(m.Alarms, "; ")
+		if m.Quota > 0 {
+			quota = lo.Ternary(m.Quota == math.MaxInt64, "none", megabytes(m.Quota))
 		}
-		rows = append(rows, []string{m.Label(), m.HexID(), role, version, size, index, strings.Join(m.PeerURLs, ","), health})
+		rows = append(rows, []string{m.Label(), m.HexID(), role, version, size, index, strings.Join(m.PeerURLs, ","), inUse, quota, cmp.Or(trouble(m), "healthy")})
 	}
 	return rows
+}
+
+func (c *cli) etcdDefrag() *cobra.Command {
+	workflow := &defrag.Defrag{}
+	cmd := &cobra.Command{
+		Use:   "defrag",
+		Short: "Shrink each member's database, and clear the alarm of a full etcd",
+		Long: "Shrink each member's database to the part in use, one member at a time and the leader last.\n\n" +
+			"It refuses if the others could not hold the quorum meanwhile. It clears a NOSPACE alarm once there is room, and any alarm of a member that has left.",
+		Example: "  slipway etcd defrag --compact",
+	}
+	cmd.Flags().BoolVar(&workflow.Compact, "compact", false, "First drop the history of all objects; watchers that lag behind then list anew")
+	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
+	c.yesFlag(cmd.Flags())
+	c.dryRunFlag(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.changing(cmd, "etcd", workflow.Run) }
+	return cmd
 }
 
 func (c *cli) memberRemove() *cobra.Command {

@@ -100,6 +100,11 @@ func (c *cli) tokenCreate() *cobra.Command {
 		if err := token.Create(cmd.Context(), h, client, cfg.Init.BootstrapTokens); err != nil {
 			return err
 		}
+		if cfg.Init.CertificateKey != "" {
+			// Credentials that may create a token need not be allowed to read this.
+			patches, _ := client.Patches(cmd.Context(), h)
+			invitation.Patches = patches.Directory
+		}
 		invitation.Token, invitation.CertificateKey = firstToken(cfg).Token.Reveal(), cfg.Init.CertificateKey
 		switch {
 		case !c.out.isText():

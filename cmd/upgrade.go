@@ -1,9 +1,9 @@
 package cmd
 
 import (
-	"cmp"
 	"fmt"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"slipway/api"
@@ -122,11 +122,13 @@ func (c *cli) upgradeRollback() *cobra.Command {
 		Use:   "rollback",
 		Short: "Take this node back to the state that its last upgrade saved",
 		Long: "Take this node's Kubernetes components back to the state that its last upgrade saved. An upgraded etcd stays.\n\n" +
-			"It refuses, before any change, if a kubelet or stored data is too new for the old version.",
+			"It refuses, before any change, if a kubelet or stored data is too new for the old version.\n" +
+			"With --restore-snapshot the whole cluster goes back to etcd's data of before the upgrade. It lists the writes that are lost before it asks.",
 		Example: "  slipway upgrade rollback",
 	}
 	s := upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.yesFlag(cmd.Flags())
+	cmd.Flags().BoolVar(&workflow.RestoreSnapshot, "restore-snapshot", false, "Also restore etcd's snapshot, which loses every write since the upgrade began")
 	s.dryRunFlag("apply.dryRun", func(c *api.Config) *bool { return &c.Upgrade.Apply.DryRun })
 	s.patchesFlag("apply.patches", func(c *api.Config) *api.Patches { return &c.Upgrade.Apply.Patches })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -166,24 +168,33 @@ func (c *cli) upgradePlan() *cobra.Command {
 		if workflow.EtcdChosen = s.names("plan.etcdUpgrade"); !c.out.isText() {
 			workflow.Stdout = c.Stderr
 		}
-		available, err := workflow.Plan(cmd.Context(), c.host("upgrade"))
+		h := c.host("upgrade")
+		available, err := workflow.Plan(cmd.Context(), h)
 		if err != nil {
 			return err
 		}
-		return show(c, output.UpgradePlan{Header: output.KubeadmKind("UpgradePlan"), Available: available, ConfigVersions: []output.ConfigVersion{
+		standing := workflow.Standing(h)
+		return show(c, output.UpgradePlan{Header: output.KubeadmKind("UpgradePlan"), Available: available, State: standing.State, NextStep: standing.Step, ConfigVersions: []output.ConfigVersion{
 			{Group: "kubeproxy.config.k8s.io", Current: "v1alpha1", Preferred: "v1alpha1"},
 			{Group: "kubelet.config.k8s.io", Current: "v1beta1", Preferred: "v1beta1"},
-		}}, c.planText(available))
+		}}, c.planText(available, standing))
 	}
 	return cmd
 }
 
-func (c *cli) planText(available []output.AvailableUpgrade) (text string) {
-	for _, plan := range available {
-		text += fmt.Sprintf("To reach %s, run this here, and then `%s upgrade node` on every other node:\n\n\t%[2]s upgrade apply %[1]s\n\n", plan.Target, c.program) +
-			stepTable(plan.Components, false) + "After each node's upgrade, install its kubelet yourself:\n" + stepTable(plan.Components, true)
+func (c *cli) planText(available []output.AvailableUpgrade, standing upgrade.Standing) (text string) {
+	if standing.State != "" {
+		text = fmt.Sprintf("Not finished: %s.\nNext, %s.\n\n", standing.State, standing.Step)
 	}
-	return cmp.Or(text, "There is no newer version to upgrade to.\n")
+	for _, plan := range available {
+		if plan.Target.String() != standing.Applied {
+			text += fmt.Sprintf("To reach %s, run this here, and then `%s upgrade node` on every other node:\n\n\t%[2]s upgrade apply %[1]s\n\n", plan.Target, c.program)
+		} else if standing.State == "" {
+			text += fmt.Sprintf("The cluster is at %s already.\n\n", plan.Target)
+		}
+		text += stepTable(plan.Components, false) + "After each node's upgrade, install its kubelet yourself:\n" + stepTable(plan.Components, true)
+	}
+	return text + lo.Ternary(len(available) == 0, "There is no newer version to upgrade to.\n", "")
 }
 
 func stepTable(steps []output.UpgradeStep, kubelets bool) string {

@@ -13,18 +13,20 @@ type EtcdMemberList struct {
 
 // EtcdMember is one member, as it answered just now.
 type EtcdMember struct {
-	Name         string   `json:"name"`
-	ID           string   `json:"id"`
-	Healthy      bool     `json:"healthy"`
-	Problem      string   `json:"problem,omitempty"`
-	Leader       bool     `json:"leader"`
-	Learner      bool     `json:"learner"`
-	Version      string   `json:"version,omitempty"`
-	DBSizeBytes  int64    `json:"dbSizeBytes"`
-	AppliedIndex uint64   `json:"appliedIndex"`
-	Alarms       []string `json:"alarms,omitempty"`
-	PeerURLs     []string `json:"peerURLs"`
-	ClientURLs   []string `json:"clientURLs,omitempty"`
+	Name             string   `json:"name"`
+	ID               string   `json:"id"`
+	Healthy          bool     `json:"healthy"`
+	Problem          string   `json:"problem,omitempty"`
+	Leader           bool     `json:"leader"`
+	Learner          bool     `json:"learner"`
+	Version          string   `json:"version,omitempty"`
+	DBSizeBytes      int64    `json:"dbSizeBytes"`
+	DBSizeInUseBytes int64    `json:"dbSizeInUseBytes"`
+	QuotaBytes       int64    `json:"quotaBytes,omitempty"`
+	AppliedIndex     uint64   `json:"appliedIndex"`
+	Alarms           []string `json:"alarms,omitempty"`
+	PeerURLs         []string `json:"peerURLs"`
+	ClientURLs       []string `json:"clientURLs,omitempty"`
 }
 
 // Backup is what `backup verify` prints.
@@ -52,6 +54,8 @@ type BackupEtcd struct {
 	Version string         `json:"version"`
 	DataDir string         `json:"dataDir"`
 	Members []BackupMember `json:"members"`
+	// DBSizeBytes is what the member reported just before. The first release left it out.
+	DBSizeBytes int64 `json:"dbSizeBytes,omitempty"`
 }
 
 // BackupMember is where a member served when the snapshot was taken.

@@ -24,6 +24,8 @@ type CertificateExpiration struct {
 	Header
 	Certificates []Expiry `json:"certificates"`
 	Authorities  []Expiry `json:"certificateAuthorities"`
+	// Kubelet holds the kubelet's certificates that are not among the others. It is slipway's own, as is RenewedBy.
+	Kubelet []Expiry `json:"kubeletCertificates,omitempty"`
 }
 
 // Expiry is one certificate.
@@ -31,10 +33,11 @@ type Expiry struct {
 	Name    string      `json:"name"`
 	Expires metav1.Time `json:"expirationDate"`
 	// Seconds is the time that is left.
-	Seconds  int64  `json:"residualTime"`
-	External bool   `json:"externallyManaged"`
-	CAName   string `json:"caName,omitempty"`
-	Missing  bool   `json:"missing"`
+	Seconds   int64  `json:"residualTime"`
+	External  bool   `json:"externallyManaged"`
+	CAName    string `json:"caName,omitempty"`
+	Missing   bool   `json:"missing"`
+	RenewedBy string `json:"renewedBy,omitempty"`
 }
 
 // UpgradePlan is what `upgrade plan` prints.
@@ -42,6 +45,9 @@ type UpgradePlan struct {
 	Header
 	Available      []AvailableUpgrade `json:"availableUpgrades"`
 	ConfigVersions []ConfigVersion    `json:"configVersions"`
+	// State and NextStep are slipway's own, and set while an earlier upgrade or rollback is half done.
+	State    string `json:"state,omitempty"`
+	NextStep string `json:"nextStep,omitempty"`
 }
 
 // AvailableUpgrade is one possible upgrade.

@@ -4,6 +4,7 @@ package output
 import (
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"k8s.io/apimachinery/pkg/version"
 )
 
@@ -80,6 +81,8 @@ type Invitation struct {
 	Token          string   `json:"token,omitempty"`
 	CACertHashes   []string `json:"caCertHashes,omitempty"`
 	CertificateKey string   `json:"certificateKey,omitempty"`
+	// Patches is the directory of those that the control-plane nodes have.
+	Patches string `json:"patches,omitempty"`
 }
 
 // Command is the join command, with separator between its groups of flags.
@@ -93,6 +96,10 @@ func (i Invitation) Command(program, separator string, controlPlane bool) string
 		parts = append(parts, "--control-plane --certificate-key "+i.CertificateKey)
 	case controlPlane:
 		parts = append(parts, "--control-plane")
+	}
+	// A worker needs none, and scripts run its command on machines that lack the directory.
+	if controlPlane && i.Patches != "" {
+		parts = append(parts, "--patches "+shellescape.Quote(i.Patches))
 	}
 	return strings.Join(parts, separator)
 }

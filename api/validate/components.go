@@ -53,6 +53,9 @@ func (c *checker) component(of component) flags {
 func (c *checker) apiServer() {
 	f := c.component(apiServer)
 	f.address("advertise-address")
+	if external := c.cfg.Cluster.Etcd.External; external != nil {
+		f.mirrors("etcd-servers", "etcd.external.endpoints", strings.Join(external.Endpoints, ","))
+	}
 	f.mirrors("service-cluster-ip-range", "networking.serviceSubnet", c.cfg.Cluster.Networking.ServiceSubnet)
 	if !slices.ContainsFunc(c.nodes, func(n node) bool { return n.local != nil }) {
 		f.securePort(api.DefaultBindPort)
@@ -110,6 +113,7 @@ func (c *checker) apiServerOn(n node, address netip.Addr) {
 	if !address.IsValid() {
 		return
 	}
+	c.overriddenAddresses(n, address)
 	at := n.localAt.child("advertiseAddress")
 	if bound, err := netip.ParseAddr(f.Get("bind-address")); err == nil && !bound.IsUnspecified() && bound != address {
 		f.value("bind-address").warnf("the API server would listen only on %s, but pods and kubeconfigs look for it at %s", bound, address).

@@ -124,6 +124,14 @@ func (f field) etcdURL(text string) *url.URL {
 	if err == nil && (parsed.Scheme == "unix" || parsed.Scheme == "unixs") {
 		return parsed
 	}
+	if strings.Count(text, "://") > 1 {
+		f.errorf("%q has a second :// in it, so it is not one URL", text).fix("remove the part that is repeated, as by a template, or put a comma between two URLs")
+		return nil
+	}
+	if err == nil && parsed.Port() == "" && (strings.HasSuffix(parsed.Host, ":") || strings.Contains(parsed.Path+parsed.RawQuery+parsed.Fragment, ":")) {
+		f.errorf("%q has no port after its host %s, and what follows is not a part of an address", text, parsed.Hostname()).fix("write it like https://192.0.2.10:2379")
+		return nil
+	}
 	if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || !isHostPort(parsed) {
 		f.errorf("%q is not a URL of etcd", text).fix("write it like https://192.0.2.10:2379, with brackets around an IPv6 address")
 		return nil

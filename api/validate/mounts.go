@@ -17,20 +17,6 @@ import (
 // trustDirs are mounted where the host has them.
 var trustDirs = []string{"/etc/ca-certificates", "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/usr/local/share/ca-certificates", "/usr/share/ca-certificates"}
 
-// inputFlags name a file that the program reads when it starts.
-var inputFlags = []string{
-	"admission-control-config-file", "audit-policy-file", "audit-webhook-config-file", "authentication-config",
-	"authentication-kubeconfig", "authentication-token-webhook-config-file", "authorization-config",
-	"authorization-kubeconfig", "authorization-policy-file", "authorization-webhook-config-file", "cert-file",
-	"client-ca-file", "cluster-signing-cert-file", "cluster-signing-key-file", "config", "config-file",
-	"egress-selector-config-file", "encryption-provider-config", "etcd-cafile", "etcd-certfile", "etcd-keyfile",
-	"key-file", "kubeconfig", "kubelet-certificate-authority", "kubelet-client-certificate", "kubelet-client-key",
-	"oidc-ca-file", "peer-cert-file", "peer-key-file", "peer-trusted-ca-file", "proxy-client-cert-file",
-	"proxy-client-key-file", "requestheader-client-ca-file", "root-ca-file", "service-account-key-file",
-	"service-account-private-key-file", "service-account-signing-key-file", "tls-cert-file", "tls-private-key-file",
-	"token-auth-file", "tracing-config-file", "trusted-ca-file",
-}
-
 func sameOnHost(name, dir string) api.HostPathMount {
 	return api.HostPathMount{Name: name, HostPath: dir, MountPath: dir, ReadOnly: true}
 }
@@ -121,7 +107,7 @@ func mountOf(file string, mounts []api.HostPathMount) (best api.HostPathMount, f
 func (c *checker) files(f flags, mounts []api.HostPathMount, volumesPath string) {
 	for i, arg := range f.Args {
 		isLog := arg.Name == "audit-log-path"
-		if !path.IsAbs(arg.Value) || api.Within(arg.Value, "/dev") || !isLog && !slices.Contains(inputFlags, arg.Name) {
+		if !path.IsAbs(arg.Value) || api.Within(arg.Value, "/dev") || !isLog && !release.NamesInputFile(arg.Name) {
 			continue
 		}
 		at := f.at.index(i).child("value")

@@ -349,3 +349,36 @@ func TestNamedFiles(t *testing.T) {
 		expect(t, machine, text, want)
 	}
 }
+
+func TestAFlagThatContradictsAnAddressIsNamed(t *testing.T) {
+	const node = "INIT localAPIEndpoint: {advertiseAddress: 192.0.2.10}"
+	server := func(pairs ...string) string { return node + "CLUSTER apiServer: {extraArgs: " + args(pairs...) + "}" }
+	member := func(more string, pairs ...string) string {
+		return node + "CLUSTER etcd: {local: {" + more + "extraArgs: " + args(pairs...) + "}}"
+	}
+	expectAll(t, [][2]string{
+		{server("advertise-address", "192.0.2.10"), ""},
+		{server("advertise-address", "192.0.2.11"), "warning apiServer.extraArgs[0].value ... the certificate, the probes and the kubeconfigs follow"},
+		{server("etcd-servers", "https://192.0.2.11:2379"), "warning apiServer.extraArgs[0].value ... own member"},
+		{server("etcd-servers", "https://192.0.2.11:2379,https://127.0.0.1:2379"), ""},
+		{member("", "advertise-client-urls", "https://192.0.2.11:2379"), "warning etcd.local.extraArgs[0].value ... add 192.0.2.11 to etcd.local.serverCertSANs"},
+		{member("serverCertSANs: ['*.example.com'], ", "advertise-client-urls", "https://etcd.example.com:2379"), ""},
+		{member("", "initial-advertise-peer-urls", "https://192.0.2.11:2380"), "warning etcd.local.extraArgs[0].value ... peerCertSANs"},
+		{member("", "listen-peer-urls", "https://192.0.2.11:2380"), "warning etcd.local.extraArgs[0].value ... leaves out 192.0.2.10"},
+		{member("", "listen-client-urls", "https://127.0.0.1:2379"), "warning etcd.local.extraArgs[0].value ... leaves out 192.0.2.10"},
+		{member("", "listen-client-urls", "https://0.0.0.0:2379"), ""},
+		{"CLUSTER etcd: {external: {endpoints: ['https://e:2379']}}\napiServer: {extraArgs: " + args("etcd-servers", "https://f:2379") + "}", "warning apiServer.extraArgs[0].value ... etcd.external.endpoints"},
+	})
+}
+
+func TestAMalformedEndpointOfEtcdIsRefused(t *testing.T) {
+	endpoint := func(url string) string { return "CLUSTER etcd: {external: {endpoints: ['" + url + "']}}" }
+	expectAll(t, [][2]string{
+		{endpoint("https://https://192.0.2.10:2379"), "error etcd.external.endpoints[0] ... repeated"},
+		{endpoint("https://192.0.2.10https://192.0.2.11:2379"), "error etcd.external.endpoints[0] ... repeated"},
+		{endpoint("https://192.0.2.10/192.0.2.10:2379"), "error etcd.external.endpoints[0] ... not a part of an address"},
+		{endpoint("https://192.0.2.10:"), "error etcd.external.endpoints[0] ... no port after"},
+		{endpoint("https://192.0.2.10:2379:2379"), "error etcd.external.endpoints[0] ... not a URL"},
+		{endpoint("https://192.0.2.10:2379/"), ""},
+	})
+}

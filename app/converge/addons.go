@@ -6,14 +6,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/client/cluster"
 	"slipway/app/converge/rollout"
 	"slipway/app/machine/kubelet"
+	"slipway/app/machine/patch"
 	"slipway/app/node"
 	"slipway/app/objects/addon"
 	"slipway/app/objects/versions"
@@ -62,7 +65,35 @@ var CoreDNS Addon = func(ctx context.Context, h *host.Host, client *cluster.Clie
 	if err != nil || mode == Update && !live.Installed() {
 		return nil, err
 	}
-	return addon.DNSObjects(h, d.Node, d.Patches, live)
+	return withEdits(ctx, h, client, d, mode, func(h *host.Host, patches *patch.Set) ([]cluster.Object, error) {
+		return addon.DNSObjects(h, d.Node, patches, live)
+	})
+}
+
+// withEdits renders an add-on, and keeps what people and other tools have set on its objects. ConfigMaps have rules of their own.
+func withEdits(ctx context.Context, h *host.Host, client *cluster.Client, d node.Description, mode AddonMode,
+	render func(*host.Host, *patch.Set) ([]cluster.Object, error)) ([]cluster.Object, error) {
+	objects, err := render(h, d.Patches)
+	if err != nil || mode == Overwrite {
+		return objects, err
+	}
+	unpatched, err := render(h.Silently(), new(patch.Set))
+	if err != nil {
+		return nil, err
+	}
+	for i, object := range objects {
+		if _, isConfig := object.(*corev1.ConfigMap); isConfig {
+			continue
+		}
+		live, err := client.Live(ctx, h, object)
+		if live != nil && addon.Edited(live) {
+			objects[i], err = addon.KeepEdits(object, unpatched[i], live)
+		}
+		if err != nil {
+			return nil, report.Wrap(err, "cannot keep the edits of %s", object.GetName())
+		}
+	}
+	return objects, nil
 }
 
 // KubeProxy has its pods replaced when an update changes its settings.
@@ -76,7 +107,9 @@ var KubeProxy Addon = func(ctx context.Context, h *host.Host, client *cluster.Cl
 	if err := cmp.Or(configErr, podsErr); err != nil || mode == Update && (!hasConfig || !hasPods) {
 		return nil, err
 	}
-	objects, err := addon.ProxyObjects(h, d.Node, d.Patches, d.ProxyEnv)
+	objects, err := withEdits(ctx, h, client, d, mode, func(h *host.Host, patches *patch.Set) ([]cluster.Object, error) {
+		return addon.ProxyObjects(h, d.Node, patches, d.ProxyEnv)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +118,7 @@ var KubeProxy Addon = func(ctx context.Context, h *host.Host, client *cluster.Cl
 		if d.Node.Proxy == nil || kubelet.SameConfig([]byte(live.Data[cluster.ProxyKey]), []byte(wanted.Data[cluster.ProxyKey])) {
 			return objects, nil
 		}
-		wanted.Data[addon.ProxyKubeconfigKey] = live.Data[addon.ProxyKubeconfigKey]
+		wanted.Data = lo.Assign(live.Data, map[string]string{cluster.ProxyKey: wanted.Data[cluster.ProxyKey]})
 		ReplacePods(objects...)
 	}
 	return append([]cluster.Object{wanted}, objects...), nil

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/samber/lo"
 
 	"slipway/api"
 	"slipway/api/release"
@@ -58,7 +61,10 @@ func (c *Change) roll(ctx context.Context, h *host.Host, p *Plan) error {
 		return err
 	}
 	if !p.outOfService {
-		return Await(ctx, h, c.Node, since, manifest.Present(h), p.Timeout)
+		if err := Await(ctx, h, c.Node, since, manifest.Present(h), p.Timeout); err != nil || p.goesBack {
+			return err
+		}
+		return c.confirmReplaced(ctx, h, p)
 	}
 	if err = Await(ctx, h, c.Node, since, manifest.Present(h), quorumTimeout); errors.Is(err, wait.ErrTimeout) {
 		return report.WithFix(errors.New("this node runs with its new files, but etcd still has no quorum"),
@@ -73,22 +79,46 @@ func (c *Change) settleKubelet(ctx context.Context, h *host.Host, p *Plan) error
 	if err := h.WriteFiles(ctx, files); err != nil || !p.RestartsKubelet {
 		return err
 	}
-	// Its package may be newer than its flags. If either cannot be read, the restart shows whether it can start.
-	installed, versionErr := p.Facts.InstalledKubelet()
-	if args, err := kubelet.ReadFlags(h); err == nil && versionErr == nil {
-		if kept := render.WithoutRefusedFlags(h.Log, args, installed); len(kept) < len(args) {
-			if file, err := kubelet.EncodeFlags(kept); err != nil {
-				return err
-			} else if err := h.WriteFile(ctx, file); err != nil {
-				return err
-			}
-		}
+	if err := c.adaptKubeletFlags(ctx, h, p); err != nil {
+		return err
 	}
 	since := time.Now()
 	if err := h.ControlService(ctx, host.Restart, kubelet.ServiceName); err != nil {
 		return err
 	}
 	return Await(ctx, h.Quietly(), c.Node, since, nil, p.Timeout)
+}
+
+// adaptKubeletFlags is for what has changed since the kubelet last started: its package, or the host's name.
+// If its flags or its version cannot be read, the restart shows whether it can start.
+func (c *Change) adaptKubeletFlags(ctx context.Context, h *host.Host, p *Plan) error {
+	args, err := kubelet.ReadFlags(h)
+	if err != nil {
+		return nil //nolint:nilerr // See above.
+	}
+	adapted := render.WithOwnName(h.Log, args, c.Node, p.Facts)
+	if installed, err := p.Facts.InstalledKubelet(); err == nil {
+		adapted = render.WithoutRefusedFlags(h.Log, adapted, installed)
+	}
+	if slices.Equal(adapted, args) {
+		return nil
+	}
+	file, err := kubelet.EncodeFlags(adapted)
+	if err != nil {
+		return err
+	}
+	return h.WriteFile(ctx, file)
+}
+
+// confirmReplaced fails if what has answered in the place of a restarted component is not the pod of its manifest.
+func (c *Change) confirmReplaced(ctx context.Context, h *host.Host, p *Plan) error {
+	for _, component := range lo.Ternary(h.DryRun(), nil, p.Restarts) {
+		if difference := rollout.Differs(ctx, h, c.Node.Registration.CRISocket, component); difference != "" {
+			return report.WithFix(fmt.Errorf("the %s that runs is not the one of %s: %s", component, manifest.Path(component), difference),
+				"remove the other definition of that pod; `slipway doctor` finds one in %s", manifest.Dir)
+		}
+	}
+	return nil
 }
 
 // swap replaces pods while the kubelet is stopped.

@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
@@ -15,6 +17,7 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
+	"slipway/app/client/cluster"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/patch"
@@ -40,7 +43,7 @@ func ShowEdits(ctx context.Context, h *host.Host, d node.Description, running *a
 			continue
 		}
 		if diff, lost := find(d, running, facts, component, next); diff != "" {
-			h.Log.Warnf("%s is not what the config and the patches give, and the upgrade erases the difference:\n%s", path, strings.TrimSpace(diff))
+			h.Log.Warnf("%s is not what the stored config and the patches give, and this erases the difference:\n%s", path, strings.TrimSpace(diff))
 			unexplained = unexplained || lost
 		}
 	}
@@ -72,19 +75,54 @@ func podEdits(d node.Description, running *api.Node, facts *node.Facts, componen
 }
 
 // kubeletEdits passes over the zero values that versions spell out differently, and over the socket, which moves between files.
+// It ends with the patch that would keep the edits.
 func kubeletEdits(d node.Description, _ *api.Node, facts *node.Facts, _ release.Component, file host.File) (diff string, unexplained bool) {
 	data, _ := facts.ReadFile(file.Path)
 	now, _ := api.ParseDocument(data)
 	next, _ := api.ParseDocument(file.Data)
 	isZero := func(value string) bool { return slices.Contains([]string{"", "0", `""`, `"0"`, `"0s"`, "null"}, value) }
 	have, wanted, configured := now.Fields(), next.Fields(), d.Node.Kubelet.Fields()
+	var edited []string
 	for _, key := range slices.Sorted(maps.Keys(have)) {
 		if have[key] != wanted[key] && !isZero(have[key]) && key != "containerRuntimeEndpoint" {
 			diff += fmt.Sprintf("%s: %s becomes %s\n", key, have[key], cmp.Or(wanted[key], "unset"))
-			unexplained = unexplained || isZero(configured[key])
+			unexplained, edited = unexplained || isZero(configured[key]), append(edited, key)
 		}
 	}
+	if edited != nil {
+		diff += "To keep that, put this into DIR/kubeletconfiguration.yaml, and pass --patches DIR:\n  " +
+			strings.Join(report.Lines(string(now.Only(edited).YAML())), "\n  ")
+	}
 	return diff, unexplained
+}
+
+// ShowAddonEdits warns of what an update of the add-ons would take away, although it keeps what it can. running is the
+// node at the version that they have. It reports whether there is anything.
+func ShowAddonEdits(ctx context.Context, h *host.Host, client *cluster.Client, d node.Description, running *api.Node, addons ...Addon) (found bool, err error) {
+	d.Node = running
+	trial := h.Trial()
+	for _, addon := range addons {
+		// Patches for the new version need not fit the old one. The update itself reports every other error.
+		_ = addon.Ensure(ctx, trial, client, d, Update)
+	}
+	for _, change := range trial.Changes() {
+		if change.Verb == host.Update && !strings.HasPrefix(change.Target, "ConfigMap") && changesMoreThanTags(change.Diff) {
+			h.Log.Warnf("%s is not what the stored config and the patches give, and this erases the difference:\n%s", change.Target, strings.TrimSpace(change.Diff))
+			found = true
+		}
+	}
+	return found, context.Cause(ctx)
+}
+
+var imageTag = regexp.MustCompile(`(image: \S+):[^:/]+$`)
+
+// changesMoreThanTags passes over those since each release of kubeadm has its own.
+func changesMoreThanTags(diff string) bool {
+	sides := map[byte][]string{}
+	for _, line := range lo.Drop(report.Lines(diff), 2) {
+		sides[line[0]] = append(sides[line[0]], imageTag.ReplaceAllString(line[1:], "$1"))
+	}
+	return !slices.Equal(sides['-'], sides['+'])
 }
 
 // PodDiff compares two pods by meaning. Either may be nil.

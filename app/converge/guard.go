@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/report"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/pki"
 	"slipway/app/saved/checkpoint"
 )
 
@@ -68,6 +70,8 @@ var guards = []guard{
 	{release.APIServer, Address, keepsFlag("secure-port")},
 	{release.APIServer, Address, keepsFlag("service-cluster-ip-range")},
 	{release.ControllerManager, Address, keepsFlag("cluster-cidr")},
+	{release.Kubelet, Start, eachPod(hasOneManifest)},
+	{release.Kubelet, Start, eachPod(comparing(findsItsNewFiles))},
 	{release.Kubelet, Notice, kubeletKeepsItsMinor},
 	{release.Kubelet, Notice, otherPodsSeeTheFiles},
 }
@@ -116,6 +120,46 @@ func comparing(check func(*replacement) (reason, fix string)) func(*replacement)
 		}
 		return check(r)
 	}
+}
+
+// eachPod gives the first objection of a check that holds for all the static pods.
+func eachPod(check func(*replacement) (reason, fix string)) func(*replacement) (reason, fix string) {
+	return func(r *replacement) (reason, fix string) {
+		for _, component := range manifest.All {
+			if reason, fix = check(r.pods[component]); reason != "" {
+				break
+			}
+		}
+		return reason, fix
+	}
+}
+
+// hasOneManifest refuses to change a pod that another file defines too: the kubelet would go on running either.
+func hasOneManifest(r *replacement) (reason, fix string) {
+	if r.next == nil {
+		return "", ""
+	}
+	for _, path := range lo.Without(r.Facts.Manifests, manifest.Path(r.component)) {
+		data, _ := r.Facts.ReadFile(path)
+		if pod, err := manifest.Parse(data); err == nil && pod.Name == r.next.Name && pod.Namespace == r.next.Namespace {
+			return fmt.Sprintf("%s also defines the pod %s, so the kubelet may run that in place of the new one", path, pod.Name),
+				"move the copy out of " + manifest.Dir + ", where every file counts whose name does not begin with a dot"
+		}
+	}
+	return "", ""
+}
+
+// findsItsNewFiles is for a node that takes over a setting from another. Only a file that is known to be absent refuses.
+func findsItsNewFiles(r *replacement) (reason, fix string) {
+	certs := pki.Dir(r.certificatesDir)
+	missing := slices.DeleteFunc(lo.Without(manifest.NeededFiles(r.next, certs), manifest.NeededFiles(r.now, certs)...), func(path string) bool {
+		_, err := r.Facts.ReadFile(path)
+		return !errors.Is(err, fs.ErrNotExist)
+	})
+	if len(missing) > 0 && !r.goesBack {
+		reason = fmt.Sprintf("%s would need %s, which this machine lacks", r.component, strings.Join(missing, ", "))
+	}
+	return reason, "create that, or copy it from the node that has it"
 }
 
 func keepsFlag(flag string) func(*replacement) (reason, fix string) {

@@ -66,19 +66,15 @@ func etcdHasRoom(r *replacement) (reason, fix string) {
 	members, _ := r.Facts.Members()
 	own, found := members.Own()
 	quota := etcd.LocalOf(cmp.Or(r.next, r.now)).Quota
-	fix = "set a larger quota-backend-bytes in etcd.local.extraArgs with `slipway reconfigure --config FILE`, or compact and defragment each member with etcdctl"
 	switch {
-	case !found || fitsQuota(own, quota):
+	case !found || own.Fits(quota):
 	case members.Full() && r.StoresConfig:
 		reason = fmt.Sprintf("etcd is full, with %d of %d MiB here, so the cluster's config could not be stored", own.DBSize>>20, quota>>20)
 	case !members.Full() && quota < etcd.LocalOf(r.now).Quota:
 		reason = fmt.Sprintf("etcd's quota would fall to %d MiB, and its database of %d MiB would then take no writes", quota>>20, own.DBSize>>20)
 	}
-	return reason, fix
+	return reason, etcd.RoomAdvice
 }
-
-// fitsQuota leaves room for the largest write that etcd takes.
-func fitsQuota(member etcd.Member, quota int64) bool { return member.DBSize+2<<20 < quota }
 
 // keepsQuorum passes a cluster of one or two, which pauses for any restart.
 func keepsQuorum(r *replacement) (reason, fix string) {
@@ -87,16 +83,15 @@ func keepsQuorum(r *replacement) (reason, fix string) {
 	}
 	members, err := r.Facts.Members()
 	own, isMember := members.Own()
-	switch others := members.Without(own.ID).Voters(); {
+	switch {
 	case err != nil:
 		return fmt.Sprintf("cannot tell whether etcd keeps its quorum while this member restarts: %v", err), "see `slipway etcd member list`"
 	case len(members.Voters()) < 3:
 	case !isMember:
 		return fmt.Sprintf("cannot tell which of etcd's members (%s) runs here, and so whether its restart is safe", members.Labels()),
 			"compare `slipway etcd member list` with the peer URL in this node's manifest"
-	case len(others.Healthy()) < members.Quorum():
-		return fmt.Sprintf("restarting etcd here would cost its quorum: %v", members.Unhealthy()),
-			"bring the member back, or take one that is gone for good out with `slipway etcd member remove NAME`; then run this command again"
+	case !members.CanPause(own):
+		return fmt.Sprintf("restarting etcd here would cost its quorum: %v", members.Unhealthy()), etcd.PauseAdvice
 	}
 	return "", ""
 }

@@ -60,7 +60,7 @@ func TestEtcdKeepsRoomForItsData(t *testing.T) {
 		wantObjection(t, name+", with no answer", plan.Objections(Start), "")
 		own := etcd.Member{Own: true, DBSize: 50 << 20}
 		if test.full {
-			own.Alarms = []string{"memberID:1 alarm:NOSPACE"}
+			own.Alarms = []etcd.Alarm{{Kind: etcd.NoSpace}}
 		}
 		plan.Facts.Members = node.Known(etcd.Members{own})
 		wantObjection(t, name, plan.Objections(Start), test.want)

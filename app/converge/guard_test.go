@@ -166,3 +166,22 @@ func TestAPodThatMountsAReplacedFileIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAPodThatCouldNotRunFromItsNewManifestIsRefused(t *testing.T) {
+	old, next := nodeAt(t, "1.33.4", nil), nodeAt(t, "1.34.3", nil)
+	h := runningAs(t, old)
+	saved := fixture.Read(t, h, manifest.Path(release.APIServer))
+	fixture.Write(t, h, manifest.Dir+"/.hidden", saved)
+	wantObjection(t, "a hidden copy", planOf(t, h, changeTo(next), manifest.All...).Objections(Start), "")
+	fixture.Write(t, h, manifest.Dir+"/saved.bak", saved)
+	wantObjection(t, "a copy", planOf(t, h, changeTo(next), manifest.All...).Objections(Start), "saved.bak also defines the pod kube-apiserver")
+	wantObjection(t, "a copy of a pod that stays", planOf(t, h, changeTo(next), release.Scheduler).Objections(Start), "")
+
+	const policy = api.DefaultCertificatesDir + "/audit.yaml"
+	h, next = runningAs(t, old), nodeAt(t, "1.33.4", func(c *api.ClusterConfiguration) {
+		c.APIServer.ExtraArgs = api.Args{{Name: "audit-policy-file", Value: policy}}
+	})
+	wantObjection(t, "a missing file", planOf(t, h, changeTo(next), manifest.All...).Objections(Start), "would need "+policy)
+	fixture.Write(t, h, policy, "rules: []")
+	wantObjection(t, "with the file", planOf(t, h, changeTo(next), manifest.All...).Objections(Start), "")
+}

@@ -16,8 +16,10 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/wait"
 	"slipway/app/client/cluster"
+	"slipway/app/client/etcd"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/patch"
 	"slipway/app/node"
 )
 
@@ -27,6 +29,14 @@ type ObjectStep func(context.Context, *host.Host, *cluster.Client, *api.Node) er
 // StoreClusterConfig writes the ClusterConfiguration to its ConfigMap.
 func StoreClusterConfig(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
 	return client.StoreConfig(ctx, h, &node.Cluster)
+}
+
+// NotePatches tells the nodes that join later of the patches which a command has given a control-plane node.
+func NotePatches(ctx context.Context, h *host.Host, client *cluster.Client, d node.Description) error {
+	if !d.PatchesGiven || !d.Node.ControlPlane {
+		return nil
+	}
+	return client.NotePatches(ctx, h, patch.Summarize(d.Patches.Files))
 }
 
 // WithRoom runs a step that writes to the API. If etcd is full but this node's member has room, as after a larger quota,
@@ -39,7 +49,7 @@ func (c *Change) WithRoom(ctx context.Context, h *host.Host, step ObjectStep) er
 	if err == nil {
 		defer client.Close()
 	}
-	if own, found := members.Own(); !found || !members.Full() || !fitsQuota(own, client.Local.Quota) {
+	if own, found := members.Own(); !found || !members.Full() || !own.Fits(client.Local.Quota) {
 		return step(ctx, h, c.Client, c.Node)
 	}
 	local, err := c.Client.At(c.Node.LocalEndpoint().URL())
@@ -50,7 +60,7 @@ func (c *Change) WithRoom(ctx context.Context, h *host.Host, step ObjectStep) er
 		h.Log.Warnf("etcd may stop taking writes again until every member has room; `slipway reconfigure` on the last one ends that")
 	}
 	return wait.For(ctx, h.Log, "etcd to take writes", c.Node.Timeouts.KubernetesAPICall.Duration, func(ctx context.Context) error {
-		err := cmp.Or(client.ClearFullAlarm(ctx, h), step(ctx, h, local.Within(time.Second), c.Node))
+		err := cmp.Or(client.ClearAlarms(ctx, h, etcd.NoSpace, nil), step(ctx, h, local.Within(time.Second), c.Node))
 		if errors.Is(err, wait.ErrTimeout) {
 			return err
 		}

@@ -43,6 +43,9 @@ type Plan struct {
 	RestartsKubelet bool
 	// stacked means that the node runs an etcd member, and outOfService that etcd has had no quorum for some time.
 	stacked, outOfService bool
+	// goesBack marks the plan of a rollback.
+	goesBack        bool
+	certificatesDir string
 	// pods has an entry for each static pod, and one for the kubelet.
 	pods map[release.Component]*replacement
 }
@@ -84,7 +87,7 @@ func KubeletSettings(ctx context.Context, h *host.Host, d node.Description) (kub
 func (c *Change) Plan(ctx context.Context, h *host.Host, files []host.File) (p *Plan, err error) {
 	p = &Plan{
 		Facts: node.Observe(ctx, h, c.Node, c.Client), Files: files, Timeout: c.Node.Timeouts.UpgradeManifests.Duration,
-		stacked: c.Node.Cluster.Etcd.Local != nil,
+		stacked: c.Node.Cluster.Etcd.Local != nil, certificatesDir: c.Node.Cluster.CertificatesDir,
 	}
 	p.pods = map[release.Component]*replacement{release.Kubelet: {Plan: p, component: release.Kubelet}}
 	for _, component := range manifest.All {

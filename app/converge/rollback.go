@@ -139,7 +139,7 @@ func (c *Change) planRollback(ctx context.Context, h *host.Host, keep kept) (pla
 	// A newer etcd that may have served has been left out above.
 	r := plan.pods[release.Etcd]
 	r.neverServed = r.now != nil && r.next != nil && newerEtcd(r.now, r.next)
-	plan.pods[release.APIServer].neverServed = !keep.encryption
+	plan.goesBack, plan.pods[release.APIServer].neverServed = true, !keep.encryption
 	return plan, err
 }
 

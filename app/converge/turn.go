@@ -18,8 +18,8 @@ import (
 const (
 	// lostAfter is how long etcd must be out of service to count as lost.
 	lostAfter = 15 * time.Second
-	// turnTimeout covers the restarts of all the other nodes.
-	turnTimeout = 15 * time.Minute
+	// TurnTimeout covers the restarts of all the other nodes.
+	TurnTimeout = 15 * time.Minute
 	// rejoinTimeout is for a member whose own restart has only just ended.
 	rejoinTimeout = 5 * time.Second
 )
@@ -53,7 +53,7 @@ func (c *Change) awaitTurn(ctx context.Context, h *host.Host, p *Plan) (err erro
 		if members, _ := t.look(ctx, h); p.stacked && len(members.Voters()) == 1 {
 			return nil
 		}
-		t.unlock, err = t.client.Within(lostAfter).Lock(ctx, h, cmp.Or(t.client.Local.Name, c.Node.Registration.Name), turnTimeout)
+		t.unlock, err = t.client.Within(lostAfter).Lock(ctx, h, cmp.Or(t.client.Local.Name, c.Node.Registration.Name), TurnTimeout)
 		if err == nil || ctx.Err() != nil || errors.Is(err, wait.ErrTimeout) {
 			return err
 		}
@@ -93,12 +93,12 @@ func (t *turn) takeForEtcd(ctx context.Context, h *host.Host, p *Plan) error {
 		h.Log.Warnf("etcd has two members, so the whole cluster pauses while this one restarts")
 	}
 	if !h.DryRun() && t.unlock == nil {
-		if t.unlock, err = t.client.Lock(ctx, h, t.client.Local.Name, turnTimeout); err != nil {
+		if t.unlock, err = t.client.Lock(ctx, h, t.client.Local.Name, TurnTimeout); err != nil {
 			return err
 		}
 	}
 	rejoin := wait.GracePeriod{Limit: rejoinTimeout, Since: time.Now()}
-	return wait.For(ctx, h.Log, "the other etcd members", turnTimeout, func(ctx context.Context) (err error) {
+	return wait.For(ctx, h.Log, "the other etcd members", TurnTimeout, func(ctx context.Context) (err error) {
 		t.members, err = t.look(ctx, h)
 		p.Facts.Members = func() (etcd.Members, error) { return t.members, err }
 		return rejoin.Check(p.Refuse(Quorum))

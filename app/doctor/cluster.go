@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +12,7 @@ import (
 
 	"slipway/api/output"
 	"slipway/api/release"
+	"slipway/app/base/report"
 	"slipway/app/client/cluster"
 	"slipway/app/client/etcd"
 )
@@ -37,19 +37,16 @@ func (e *exam) checkEtcd(ctx context.Context) []output.Finding {
 	if err != nil {
 		return []output.Finding{found(Unknown, "this node's member does not answer; run doctor on another control-plane node to see the rest")}
 	}
-	return judgeEtcd(members, client.Local.Quota)
+	return judgeEtcd(client.WithQuotas(ctx, members))
 }
 
-func judgeEtcd(members etcd.Members, quota int64) []output.Finding {
-	const shrink = "compact and defragment each member with etcdctl, or raise quota-backend-bytes in etcd.local.extraArgs"
+func judgeEtcd(members etcd.Members) []output.Finding {
 	var findings []output.Finding
 	voters := members.Voters()
 	if !members.HasQuorum() {
 		findings = append(findings, found(Problem, "etcd has no quorum: it needs %d of its %d voting members", members.Quorum(), len(voters)).
 			WithFix("bring back the members that do not answer; if they are lost for good, run `slipway etcd recover`"))
 	}
-	// Every member reports the alarms of all.
-	alarms := map[string]bool{}
 	for _, member := range members {
 		remove := "remove it with `slipway etcd member remove " + member.Label() + "`"
 		switch {
@@ -59,20 +56,13 @@ func judgeEtcd(members etcd.Members, quota int64) []output.Finding {
 		case member.Problem != nil && (!member.Answers || members.HasQuorum()):
 			findings = append(findings, found(Problem, "the member %s is not healthy: %v", member.Label(), member.Problem).
 				WithFix("run doctor on that node; if the node is gone for good, %s", remove))
-		case member.DBSize > quota/10*8:
-			findings = append(findings, found(Warning, "the database of %s takes %d of %d MiB", member.Label(), member.DBSize/mebibyte, quota/mebibyte).WithFix(shrink))
+		case member.Quota > 0 && member.DBSize > member.Quota/10*8:
+			findings = append(findings, found(Warning, "the database of %s takes %d of the %d MiB at which etcd stops taking writes; %d are in use",
+				member.Label(), member.DBSize/mebibyte, member.Quota/mebibyte, member.InUse/mebibyte).WithFix(etcd.RoomAdvice))
 		}
-		for _, alarm := range member.Alarms {
-			if alarm = strings.Join(strings.Fields(alarm), " "); alarms[alarm] {
-				continue
-			}
-			alarms[alarm] = true
-			fix := "reset that member's node and join it again, then run `etcdctl alarm disarm`"
-			if strings.Contains(alarm, "NOSPACE") {
-				fix = shrink + "; then `slipway reconfigure` clears the alarm"
-			}
-			findings = append(findings, found(Problem, "etcd takes no writes, because of the alarm %s", alarm).WithFix("%s", fix))
-		}
+	}
+	for _, alarm := range members.Alarms() {
+		findings = append(findings, found(Problem, "etcd takes no writes, because of the alarm %s", alarm).WithFix("%s", alarm.Advice()))
 	}
 	return orOK(findings, "%d of %d members are healthy, with no alarm", len(members.Healthy()), len(members))
 }
@@ -96,6 +86,9 @@ func (e *exam) checkNode(ctx context.Context) []output.Finding {
 			WithFix("if the kubelet has just started, look again; otherwise restart it, since it registers only when it starts, and check that the host name or --hostname-override is still %s", e.name)}
 	case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
 		return []output.Finding{found(Problem, "the API refuses the kubelet's credentials: %v", err).WithFix("fix any problem with its kubeconfig above; otherwise %s", rejoin)}
+	}
+	if explanation := report.Explain(err); explanation.Code == report.ProxyFailed {
+		return []output.Finding{found(Problem, "the API at %s cannot be reached from this shell: %v", client.Config.Host, err).WithFix("%s", explanation.Fixes[0])}
 	}
 	return []output.Finding{found(Problem, "the API at %s cannot be reached: %v", client.Config.Host, err).
 		WithFix("fix any problem above; otherwise run doctor on a control-plane node, and check the route, firewall and load balancer on the way")}

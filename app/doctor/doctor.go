@@ -49,6 +49,7 @@ type exam struct {
 
 	runtime  func() (cri.Info, error)
 	problems func() []diagnose.Problem
+	stored   func() (storedConfig, error)
 }
 
 type check struct {
@@ -61,6 +62,7 @@ func (e *exam) checks() []check {
 	checks := []check{
 		{"setup", e.checkSetup},
 		{"disk", e.checkDisk},
+		{"saved", e.checkSaved},
 		{"address", e.checkAddress},
 		{"certificates", e.checkCertificates},
 		{"kubeconfigs", e.checkKubeconfigs},
@@ -73,7 +75,8 @@ func (e *exam) checks() []check {
 	for _, component := range manifest.Present(e.Host) {
 		checks = append(checks, check{string(component), func(ctx context.Context) []output.Finding { return e.checkPod(ctx, component) }})
 	}
-	return append(checks, check{"etcd-cluster", e.checkEtcd}, check{"node", e.checkNode}, check{"pod-network", e.checkPodNetwork})
+	return append(checks, check{"etcd-cluster", e.checkEtcd}, check{"node", e.checkNode},
+		check{"config", e.checkConfig}, check{"other-nodes", e.checkOtherNodes}, check{"pod-network", e.checkPodNetwork})
 }
 
 // Examine runs every check. An empty socket means the one that the kubelet uses.
@@ -118,6 +121,7 @@ func newExam(ctx context.Context, h *host.Host, socket string) *exam {
 	e.problems = sync.OnceValue(func() []diagnose.Problem {
 		return diagnose.Examine(ctx, h, diagnose.Scope{Socket: e.socket, Components: manifest.Present(h), Since: e.now.Add(-history)})
 	})
+	e.stored = sync.OnceValues(func() (storedConfig, error) { return readStored(ctx, h) })
 	return e
 }
 

@@ -113,12 +113,12 @@ func TestEtcd(t *testing.T) {
 	up := etcd.Member{Name: "a", Answers: true}
 	down := etcd.Member{Name: "b", Problem: errors.New("silent")}
 	leaderless := etcd.Member{Name: "c", Answers: true, Problem: errors.New("no leader")}
-	alarmed := etcd.Member{Name: "d", Answers: true, DBSize: 99, Alarms: []string{"memberID:1  alarm:NOSPACE "}}
-	expect(t, judgeEtcd(etcd.Members{up, up, up}, 100), "ok 3 of 3")
-	expect(t, judgeEtcd(etcd.Members{up, up, down}, 100), "problem the member b")
-	expect(t, judgeEtcd(etcd.Members{leaderless, down}, 100), "problem etcd has no quorum", "problem the member b")
-	expect(t, judgeEtcd(etcd.Members{up, {Name: "e", Learner: true}}, 100), "warning the member e is a learner")
-	expect(t, judgeEtcd(etcd.Members{alarmed, alarmed}, 100), "warning the database", "problem *alarm:NOSPACE", "warning the database")
+	alarmed := etcd.Member{Name: "d", Answers: true, DBSize: 99, Quota: 100, Alarms: []etcd.Alarm{{Kind: etcd.NoSpace, Raiser: "d"}}}
+	expect(t, judgeEtcd(etcd.Members{up, up, up}), "ok 3 of 3")
+	expect(t, judgeEtcd(etcd.Members{up, up, down}), "problem the member b")
+	expect(t, judgeEtcd(etcd.Members{leaderless, down}), "problem etcd has no quorum", "problem the member b")
+	expect(t, judgeEtcd(etcd.Members{up, {Name: "e", Learner: true}}), "warning the member e is a learner")
+	expect(t, judgeEtcd(etcd.Members{alarmed, alarmed}), "warning the database", "warning the database", "problem *NOSPACE, raised by d")
 }
 
 func TestAYoungNodeIsSaidToBeYoung(t *testing.T) {

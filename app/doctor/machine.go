@@ -15,6 +15,8 @@ import (
 	"slipway/app/client/cri"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
+	"slipway/app/saved/checkpoint"
+	"slipway/app/saved/leftover"
 )
 
 const (
@@ -49,6 +51,25 @@ func (e *exam) checkDisk(context.Context) []output.Finding {
 		}
 	}
 	return orOK(findings, "at least %d MiB are free for %s", least/mebibyte, strings.Join(dirs, ", "))
+}
+
+// checkSaved warns once the copies that nothing needs take 256 MiB, or a tenth of the room that is left.
+func (e *exam) checkSaved(context.Context) []output.Finding {
+	const much = 256 * mebibyte
+	items, err := leftover.Find(e.Host)
+	_, spare := items.Split()
+	summary := fmt.Sprintf("earlier changes have saved %d MiB in %d places, and no rollback needs %d MiB of that", items.Bytes()/mebibyte, len(items), spare.Bytes()/mebibyte)
+	switch space, _ := e.Space(checkpoint.Root); {
+	case err != nil:
+		return []output.Finding{found(Unknown, "%v", err)}
+	case len(items) == 0:
+		return nil
+	case len(spare) == 0:
+		return orOK(nil, "%s", summary)
+	case uint64(spare.Bytes()) < min(much, space.Free/10):
+		return orOK(nil, "%s; `slipway prune` removes it", summary)
+	}
+	return []output.Finding{found(Warning, "%s", summary).WithFix("run `slipway prune`")}
 }
 
 // checkAddress finds addresses in the node's files that the machine no longer has.

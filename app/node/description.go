@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
@@ -37,10 +38,12 @@ type Description struct {
 	Patches *patch.Set
 	// KeepEtcd holds etcd at its present version, unless the config names one.
 	KeepEtcd bool
-	// Remembered means that the node has a record, and PatchesGiven that the command has replaced or dropped its patches.
+	// Remembered means that the node has a record of its patches, and PatchesGiven that the command has replaced or dropped its patches.
 	Remembered, PatchesGiven bool
-	KubeletFlags             KubeletFlags
-	ProxyEnv                 []corev1.EnvVar
+	// EarlierPatches are the files in that record, by path.
+	EarlierPatches map[string][]byte
+	KubeletFlags   KubeletFlags
+	ProxyEnv       []corev1.EnvVar
 	// EtcdPeers is the initial cluster of a member that is about to join.
 	EtcdPeers string
 }
@@ -52,6 +55,8 @@ type nodeRecord struct {
 	FormatVersion int               `json:"formatVersion"`
 	Patches       map[string][]byte `json:"patches,omitempty"`
 	KeepEtcd      bool              `json:"keepEtcd,omitempty"`
+	// PatchesUnknown marks a record that was only made for KeepEtcd.
+	PatchesUnknown bool `json:"patchesUnknown,omitempty"`
 }
 
 // Recall fills in what the node was made from. Patches that are given replace those that it remembers.
@@ -64,7 +69,8 @@ func (d *Description) Recall(h *host.Host, given api.Patches) (err error) {
 	if d.Remembered, err = record.Read(h, kubelet.RecordFile, recordVersion, &stored); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	d.KeepEtcd, d.ProxyEnv, d.PatchesGiven = stored.KeepEtcd, proxyEnv(h), given != api.Patches{}
+	d.Remembered, d.EarlierPatches = d.Remembered && !stored.PatchesUnknown, stored.Patches
+	d.KeepEtcd, d.ProxyEnv, d.PatchesGiven = stored.KeepEtcd, lo.CoalesceSliceOrEmpty(manifest.ProxyEnv(), InstalledProxyEnv(h)), given != api.Patches{}
 	if d.PatchesGiven {
 		d.Patches, err = patch.Load(h, given.Directory)
 	} else if d.Patches, err = patch.FromFiles(stored.Patches); err != nil {
@@ -78,11 +84,19 @@ func (d *Description) Remember(ctx context.Context, h *host.Host) error {
 	return record.Write(ctx, h, kubelet.RecordFile, nodeRecord{FormatVersion: recordVersion, Patches: d.Patches.Files, KeepEtcd: d.KeepEtcd})
 }
 
-// proxyEnv returns this process's HTTP proxy settings, or else those that the node was set up with.
-func proxyEnv(h *host.Host) []corev1.EnvVar {
+// RememberKeepEtcd stores that choice alone. Made before a checkpoint, the record outlasts a rollback.
+func (d *Description) RememberKeepEtcd(ctx context.Context, h *host.Host) error {
+	if !d.KeepEtcd {
+		return nil
+	}
+	return record.Write(ctx, h, kubelet.RecordFile, nodeRecord{FormatVersion: recordVersion, Patches: d.EarlierPatches, KeepEtcd: true, PatchesUnknown: !d.Remembered})
+}
+
+// InstalledProxyEnv returns the HTTP proxy settings that the node was set up with.
+func InstalledProxyEnv(h *host.Host) []corev1.EnvVar {
 	pod, err := manifest.Read(h, release.APIServer)
-	if env := manifest.ProxyEnv(); err != nil || len(env) > 0 {
-		return env
+	if err != nil {
+		return nil
 	}
 	// What all three components have did not come from one's extraEnvs.
 	scheduler, err := manifest.Read(h, release.Scheduler)

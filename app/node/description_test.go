@@ -42,3 +42,12 @@ func TestTheFirstFormatOfTheRecordOpens(t *testing.T) {
 	fixture.Write(t, h, kubelet.RecordFile, `{"formatVersion": 2}`)
 	fixture.ExpectError(t, d.Recall(h, api.Patches{}), "from a newer slipway")
 }
+
+func TestKeepingEtcdIsRememberedWithoutAClaimAboutPatches(t *testing.T) {
+	h, _ := fixture.Host(t)
+	fixture.Must(t, (&Description{KeepEtcd: true}).RememberKeepEtcd(t.Context(), h))
+	var later Description
+	if err := later.Recall(h, api.Patches{}); err != nil || !later.KeepEtcd || later.Remembered {
+		t.Errorf("got %+v, %v", later, err)
+	}
+}

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,8 +36,10 @@ type Facts struct {
 	// Registered means that the kubelet has a certificate of its own, and so has made its Node.
 	Registered, EtcdHasData, UsesResolved bool
 	Hostname                              Fact[string]
-	InstalledKubelet                      Fact[release.Release]
-	RunningKubelet                        Fact[*version.Version]
+	// KubeletName is the one that the kubelet would take at its next start: that of its flag, wherever it is set, or the host's.
+	KubeletName      Fact[string]
+	InstalledKubelet Fact[release.Release]
+	RunningKubelet   Fact[*version.Version]
 	// Members are as this node's member sees them. A node without one has none.
 	Members    Fact[etcd.Members]
 	HasSecrets Fact[bool]
@@ -63,6 +66,12 @@ func Observe(ctx context.Context, h *host.Host, node *api.Node, client *cluster.
 		Members:          sync.OnceValues(func() (etcd.Members, error) { return members(ctx, h, node) }),
 		HasSecrets:       sync.OnceValues(func() (bool, error) { return hasSecrets(ctx, h, client) }),
 	}
+	f.KubeletName = sync.OnceValues(func() (string, error) {
+		if name := kubelet.ReadSettings(ctx, h).Args.Get(kubelet.NameFlag); name != "" {
+			return strings.ToLower(name), nil
+		}
+		return f.Hostname()
+	})
 	// The components' own manifests are read by name, so a directory that cannot be listed hides none of those.
 	f.Manifests, _ = h.Visible(manifest.Dir)
 	for _, path := range append([]string{kubelet.ConfigFile, kubelet.FlagsFile, rootless.Users, rootless.Groups}, f.Manifests...) {

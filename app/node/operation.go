@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
@@ -66,6 +68,13 @@ func unfinishedRestore(h *host.Host) (*Operation, error) {
 	record, err := backup.ReadRecord(h)
 	if err != nil || record.Backup == "" || record.Finished {
 		return nil, err
+	}
+	if record.OfCheckpoint {
+		return &Operation{
+			Summary: "`slipway upgrade rollback --restore-snapshot` has not finished", Fix: "unless it is still running, run it again",
+			blocks: slices.Concat([]string{"upgrade apply", "upgrade node", "reconfigure", "prune"},
+				lo.Ternary(h.Exists(manifest.Path(release.APIServer)), nil, []string{"certs renew", "backup create", "etcd"})),
+		}, nil
 	}
 	operation := &Operation{Summary: "`slipway backup restore` has not finished", Fix: "unless it is still running, run it again with the same backup"}
 	// The manifests go first and return last. Without them, a control-plane node would pass for a worker.

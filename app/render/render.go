@@ -106,7 +106,7 @@ func kubeletFiles(log *report.Log, d node.Description, facts *node.Facts, _ rele
 		return append([]host.File{flags}, files...), err
 	case d.KubeletFlags == node.FlagsUpgraded && unread == nil:
 		// The flags come last: one that is dropped has moved to the config.
-		args := WithoutRefusedFlags(log, current, d.Node.Release)
+		args := WithOwnName(log, WithoutRefusedFlags(log, current, d.Node.Release), d.Node, facts)
 		if d.Node.Gate(release.NodeLocalCRISocket) {
 			args = args.Without(kubelet.SocketFlag)
 		} else if !args.Has(kubelet.SocketFlag) {
@@ -114,6 +114,11 @@ func kubeletFiles(log *report.Log, d node.Description, facts *node.Facts, _ rele
 		}
 		flags, err := flagsFile(facts, args)
 		return append(files, flags), err
+	case unread == nil:
+		if args := WithOwnName(log, current, d.Node, facts); len(args) > len(current) {
+			flags, err := flagsFile(facts, args)
+			return append(files, flags), err
+		}
 	}
 	return files, nil
 }
@@ -139,6 +144,21 @@ func flagsFile(facts *node.Facts, args api.Args) (host.File, error) {
 		return host.File{Path: kubelet.FlagsFile, Data: data, Mode: host.Public}, err
 	}
 	return kubelet.EncodeFlags(args)
+}
+
+// WithOwnName returns the flags with which the kubelet keeps its Node after the host's name has changed.
+// Under the new name its credentials would be refused.
+func WithOwnName(log *report.Log, args api.Args, self *api.Node, facts *node.Facts) api.Args {
+	own := self.Registration.Name
+	if hostname, err := facts.Hostname(); err != nil || hostname == own || args.Has(kubelet.NameFlag) || !facts.Registered {
+		return args
+	}
+	name, err := facts.KubeletName()
+	if err != nil || name == own {
+		return args
+	}
+	log.Warnf("the host is now called %s, so the kubelet gets --%s to stay the Node %s", name, kubelet.NameFlag, own)
+	return append(slices.Clone(args), api.Arg{Name: kubelet.NameFlag, Value: own})
 }
 
 // WithoutRefusedFlags returns the flags that a kubelet of that version takes.

@@ -4,19 +4,23 @@ package archive
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"time"
 
 	"filippo.io/age"
+	"github.com/samber/lo"
 
 	"slipway/api"
 	"slipway/api/output"
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
+	"slipway/app/base/wait"
 	"slipway/app/client/etcd"
+	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 	"slipway/app/node"
@@ -33,6 +37,9 @@ type Backup struct {
 	Recipients []age.Recipient
 }
 
+// attempts is how often a snapshot that breaks off is begun. A stream cannot begin again.
+const attempts = 3
+
 // Run asks only before it replaces a file.
 func (s *Backup) Run(ctx context.Context, h *host.Host) error {
 	if s.Stream == nil && h.Exists(s.Path) {
@@ -40,6 +47,31 @@ func (s *Backup) Run(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
+	defer backup.TrackDraft(ctx, h, lo.Ternary(s.Stream == nil, s.Path, ""))()
+	for attempt := 1; ; attempt++ {
+		err := s.take(ctx, h)
+		if !errors.Is(err, etcd.ErrBrokeOff) || s.Stream != nil || attempt == attempts || ctx.Err() != nil {
+			return err
+		}
+		h.Log.Warnf("%v; beginning again", err)
+	}
+}
+
+// findEtcd sits out a restart of this node's member, if no other answers and the kubelet is there to start it.
+func (s *Backup) findEtcd(ctx context.Context, h *host.Host, self *api.Node) (*etcd.Client, etcd.Members, error) {
+	client, members, err := node.FindEtcd(ctx, h, self, s.Kubeconfig)
+	if !errors.Is(err, wait.ErrTimeout) {
+		return client, members, err
+	}
+	if service, _ := h.Service(ctx, kubelet.ServiceName); service.Running {
+		if client, members, err := node.ExamineEtcd(ctx, h, self, node.RestartTimeout); err == nil {
+			return client, members, nil
+		}
+	}
+	return nil, nil, err
+}
+
+func (s *Backup) take(ctx context.Context, h *host.Host) error {
 	self, err := node.Offline(ctx, h, s.Kubeconfig)
 	if err != nil {
 		return err
@@ -59,7 +91,7 @@ func (s *Backup) Run(ctx context.Context, h *host.Host) error {
 	}
 	var snapshot func(io.Writer) error
 	if self.Cluster.Etcd.External == nil {
-		client, members, err := node.FindEtcd(ctx, h, self, s.Kubeconfig)
+		client, members, err := s.findEtcd(ctx, h, self)
 		if err != nil {
 			return err
 		}
@@ -112,7 +144,7 @@ func describeEtcd(h *host.Host, archive *backup.Backup, local etcd.Local, member
 	if members.Full() {
 		h.Log.Warnf("etcd is full and takes no writes; a restore leaves its history and its alarm behind, but may fill up again. `slipway doctor` says what to do")
 	}
-	archive.Etcd = &output.BackupEtcd{Version: source.Version, DataDir: local.DataDir}
+	archive.Etcd = &output.BackupEtcd{Version: source.Version, DataDir: local.DataDir, DBSizeBytes: source.DBSize}
 	for _, member := range members {
 		archive.Etcd.Members = append(archive.Etcd.Members, output.BackupMember{Name: member.Label(), PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs})
 	}

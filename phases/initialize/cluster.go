@@ -23,12 +23,24 @@ import (
 	"slipway/app/converge"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/patch"
 	"slipway/app/objects/certshare"
 	"slipway/app/objects/token"
 	"slipway/phases"
 )
 
 const firstTokenDescription = "Made by init, for nodes to join with."
+
+func (s *Init) storeConfig(ctx context.Context, h *host.Host, client *cluster.Client, node *api.Node) error {
+	if err := converge.StoreClusterConfig(ctx, h, client, node); err != nil {
+		return err
+	}
+	return converge.NotePatches(ctx, h, client, s.Description)
+}
+
+func (s *Init) removeFormerNodes(ctx context.Context, h *host.Host) error {
+	return s.RemoveFormerNodes(ctx, h, func() (*cluster.Client, error) { return s.client(ctx, h) })
+}
 
 func (s *Init) uploadCerts(ctx context.Context, h *host.Host) error {
 	if !s.UploadCerts {
@@ -141,7 +153,7 @@ func (s *Init) printAddon(ctx context.Context, h *host.Host, addon converge.Addo
 	return cmp.Or(err, printErr)
 }
 
-func (s *Init) showJoinCommand(_ context.Context, h *host.Host) error {
+func (s *Init) showJoinCommand(ctx context.Context, h *host.Host) error {
 	file, err := kubeconfig.Load(h, s.adminPath())
 	if err != nil {
 		return err
@@ -154,8 +166,12 @@ func (s *Init) showJoinCommand(_ context.Context, h *host.Host) error {
 	if given := s.tokens()[0].Token; s.invitation.Token == "" && !given.IsZero() && !s.Whole() {
 		s.invitation.Token = given.Reveal()
 	}
-	h.Log.Print(s.nextSteps(h))
-	return nil
+	s.invitation.Patches = patch.Summarize(s.Patches.Files).Directory
+	needed, err := s.NeededFiles(ctx, h)
+	if err == nil {
+		h.Log.Print(s.nextSteps(h, needed))
+	}
+	return err
 }
 
 // shown is the invitation without the secrets that are not to be printed.
@@ -172,7 +188,7 @@ func (s *Init) shown() output.Invitation {
 }
 
 // nextSteps ends with the worker's join command, which scripts take from the last two lines.
-func (s *Init) nextSteps(h *host.Host) string {
+func (s *Init) nextSteps(h *host.Host, needed []string) string {
 	const continued = " \\\n\t"
 	text := "\nThe control plane is up."
 	if h.DryRun() {
@@ -188,7 +204,13 @@ func (s *Init) nextSteps(h *host.Host) string {
 		if s.invitation.CertificateKey == "" {
 			text += "copy the CAs and the service account keys to it (or see `" + s.Program + " init phase upload-certs --help`), and "
 		}
+		if copied := lo.Compact(append(needed, s.invitation.Patches)); len(copied) > 0 {
+			text += "give it " + strings.Join(copied, ", ") + " as they are here, and "
+		}
 		text += "run there as root:\n\n  " + s.shown().Command(s.Program, continued, true) + "\n\n"
+	}
+	if names := patch.Summarize(s.Patches.Files).OfKubelet().Names(); len(names) > 0 {
+		text += "For a worker's kubelet to have " + strings.Join(names, ", ") + ", copy that there and add --patches with its directory.\n"
 	}
 	return text + "To add a worker, run there as root:\n\n" + s.shown().Command(s.Program, continued, false) + "\n"
 }

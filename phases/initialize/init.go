@@ -64,7 +64,7 @@ func (s *Init) Phases() []phases.Phase {
 		{Name: "kubelet-start", Summary: "Write the kubelet's files and start it", Run: s.kubeletStart},
 		{Name: apiUp, Summary: "Wait until the kubelet and the control plane are healthy", Run: s.waitControlPlane},
 		{Name: "upload-config", Summary: "Store the configuration in the cluster", Sub: []phases.Phase{
-			{Name: "kubeadm", Summary: "Store the ClusterConfiguration", Run: s.calling(converge.StoreClusterConfig)},
+			{Name: "kubeadm", Summary: "Store the ClusterConfiguration", Run: s.calling(s.storeConfig)},
 			{Name: "kubelet", Summary: "Store the kubelets' configuration and this node's CRI socket", After: phases.AtOnce, Run: s.calling(converge.StoreKubeletConfig)},
 		}},
 		{Name: "upload-certs", Summary: "Store the shared keys, encrypted, for control-plane nodes that join", After: []string{apiUp}, Run: s.uploadCerts},
@@ -80,6 +80,7 @@ func (s *Init) Phases() []phases.Phase {
 			{Name: "coredns", Summary: "Install CoreDNS", Run: s.installing(converge.CoreDNS, s.awaitServiceAddress)},
 			{Name: "kube-proxy", Summary: "Install kube-proxy", After: phases.AtOnce, Run: s.installing(converge.KubeProxy)},
 		}},
+		{Name: "former-nodes", Hidden: true, Run: s.removeFormerNodes},
 		{Name: "show-join-command", Summary: "Print how to use and join the cluster", Run: s.showJoinCommand},
 		{Name: "mark-finished", Hidden: true, Run: s.MarkFinished},
 	}

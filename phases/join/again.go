@@ -30,7 +30,7 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 	// Only what the JoinConfiguration decides is compared: the cluster's documents may have moved on.
 	own := api.Config{Join: s.Config.Join, Cluster: &api.ClusterConfiguration{}}
 	s.Node = own.Node(release.Newest())
-	difference := s.difference(ctx, h)
+	difference := append(s.difference(ctx, h), s.changedPatches()...)
 	if difference != nil {
 		if !s.Includes("preflight") {
 			return false, nil
@@ -61,8 +61,8 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 	}
 	outcome := lo.Ternary(len(h.Changes()) == 0, "nothing was changed", "only its serving certificate needed a change")
 	h.Log.Infof("This node has joined the cluster as %s already; %s", s.Node.Registration.Name, outcome)
-	if dir := s.Config.Join.Patches.Directory; dir != "" {
-		h.Log.Infof("Its patches were not compared; `slipway reconfigure --patches %s` applies any that have changed", dir)
+	if dir := s.Config.Join.Patches.Directory; dir != "" && !s.Remembered {
+		h.Log.Infof("It has no record of its patches, so they were not compared; `slipway reconfigure --patches %s` applies any that have changed", dir)
 	}
 	return true, nil
 }

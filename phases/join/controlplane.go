@@ -84,6 +84,15 @@ func (s *Join) markControlPlane(ctx context.Context, h *host.Host) error {
 	return converge.MarkControlPlane(ctx, h, admin, s.Node, !s.Whole())
 }
 
+func (s *Join) removeFormerNodes(ctx context.Context, h *host.Host) error {
+	return s.RemoveFormerNodes(ctx, h, func() (*cluster.Client, error) {
+		if s.Node.ControlPlane {
+			return s.admin(h)
+		}
+		return s.client, nil
+	})
+}
+
 const withdrawTime = 20 * time.Second
 
 // connectEtcd returns a client for the members that there are. Its Local is the member that this node should be.
@@ -163,8 +172,11 @@ func (s *Join) joinEtcd(ctx context.Context, h *host.Host) error {
 	}
 	defer client.Close()
 	local := client.Local
-	members, err := client.Members(ctx, h)
+	members, err := client.Examine(ctx, h)
 	if err := cmp.Or(err, checkNoPredecessor(h, members, local)); err != nil {
+		return err
+	}
+	if err := s.followEtcdVersion(ctx, h, members); err != nil {
 		return err
 	}
 	if _, isMember := members.ByPeerURL(local.PeerURL); !isMember {

@@ -118,6 +118,7 @@ func (s *Join) preflight(ctx context.Context, h *host.Host) error {
 	if err := s.checkNameIsFree(ctx, h); err != nil {
 		return err
 	}
+	checks = append(checks, preflight.Check{Name: "ControlPlaneFiles", Run: s.checkNeededFiles}, preflight.Check{Name: "Patches", Run: s.checkPatches})
 	return s.Examine(ctx, h, slices.Concat(checks, s.PortAndFileChecks(s.ownFiles()...)), nil)
 }
 

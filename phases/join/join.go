@@ -56,6 +56,7 @@ func (s *Join) Phases() []phases.Phase {
 			{Name: "mark-control-plane", Summary: "Label and taint the Node", Run: s.onControlPlane(s.markControlPlane)},
 		}},
 		{Name: "wait-control-plane", Summary: "Wait until this node's control plane is healthy", Run: s.AwaitControlPlane},
+		{Name: "former-nodes", Hidden: true, Run: s.removeFormerNodes},
 		{Name: "mark-finished", Hidden: true, Run: s.MarkFinished},
 	}
 }

@@ -27,8 +27,8 @@ func List(ctx context.Context, h *host.Host, kubeconfigPath string) (etcd.Member
 	if err != nil {
 		return nil, err
 	}
-	client.Close()
-	return members, nil
+	defer client.Close()
+	return client.WithQuotas(ctx, members), nil
 }
 
 // Remove takes a member out of etcd.

@@ -2,6 +2,7 @@
 package reconfigure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/check/preflight"
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
@@ -19,6 +21,7 @@ import (
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 	"slipway/app/node"
+	"slipway/app/objects/drift"
 	"slipway/app/saved/checkpoint"
 	"slipway/app/saved/unfinished"
 )
@@ -52,7 +55,11 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	}
 	if s.Differs = len(preview.Changes()) > 0; !s.Differs {
 		h.Log.Infof("This node is as the config says; nothing was changed")
+		s.nameLaggingNodes(ctx, h)
 		return s.finish(ctx, h)
+	}
+	if err := s.showEdits(ctx, h); err != nil {
+		return err
 	}
 	if !s.Remembered && !s.PatchesGiven {
 		h.Log.Warnf("this node has no record of its patches; if the changes above undo some, name their directory with --patches")
@@ -78,8 +85,43 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	if err := s.applyAll(ctx, h, plan); err != nil {
 		return err
 	}
-	h.Log.Infof("Done. %s", lo.Ternary(s.fromFile(), "Next, run `slipway reconfigure` on the other nodes, one at a time", "This node is now as the config says"))
-	return s.finish(ctx, h)
+	h.Log.Infof("Done. This node is now as the config says")
+	if err := s.finish(ctx, h); err != nil {
+		return err
+	}
+	if !s.nameLaggingNodes(ctx, h) && s.fromFile() {
+		h.Log.Infof("Next, run `slipway reconfigure` on the other nodes, one at a time")
+	}
+	return nil
+}
+
+// showEdits tells the edits by hand from the rest of the difference. That takes a node which is meant to be as the stored config says.
+func (s *Reconfigure) showEdits(ctx context.Context, h *host.Host) error {
+	if !s.fromFile() || s.PatchesGiven {
+		return nil
+	}
+	stored := s.Description
+	stored.Node, stored.KubeletFlags = s.stored, node.FlagsKept
+	_, err := converge.ShowEdits(ctx, h, stored, s.stored, append(slices.Clone(manifest.Components(s.stored)), release.Kubelet)...)
+	return err
+}
+
+// nameLaggingNodes reports whether it has found any. A worker may not look at other nodes.
+func (s *Reconfigure) nameLaggingNodes(ctx context.Context, h *host.Host) bool {
+	if !s.Node.ControlPlane || h.DryRun() {
+		return false
+	}
+	lag, err := drift.OfOtherNodes(ctx, h, s.Client, s.Node)
+	if err != nil {
+		h.Log.Warnf("cannot tell which other nodes lack the config: %v", err)
+	}
+	if len(lag.Unknown) > 0 {
+		h.Log.Warnf("these kubelets did not say which settings they have: %s", report.List(lag.Unknown))
+	}
+	if len(lag.Nodes) > 0 {
+		h.Log.Infof("Next, run `slipway reconfigure` on the other nodes that differ from the config, one at a time: %s", lag)
+	}
+	return len(lag.Nodes) > 0
 }
 
 func (s *Reconfigure) prepare(ctx context.Context, h *host.Host) (err error) {
@@ -168,7 +210,7 @@ func (s *Reconfigure) applyAll(ctx context.Context, h *host.Host, plan *converge
 
 func (s *Reconfigure) finish(ctx context.Context, h *host.Host) error {
 	if s.PatchesGiven {
-		if err := s.Remember(ctx, h); err != nil {
+		if err := cmp.Or(s.Remember(ctx, h), converge.NotePatches(ctx, h, s.Client, s.Description)); err != nil {
 			return err
 		}
 	}

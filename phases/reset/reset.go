@@ -5,13 +5,19 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
 	"slipway/api"
+	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/check/preflight"
 	"slipway/app/client/cluster"
 	"slipway/app/client/cri"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
 	"slipway/app/node"
 	"slipway/app/node/resolve"
 	"slipway/phases"
@@ -75,12 +81,41 @@ func (s *Reset) recordedSocket(ctx context.Context, h *host.Host) string {
 }
 
 func (s *Reset) preflight(ctx context.Context, h *host.Host) error {
-	if err := preflight.RequireRoot(ctx, h, s.Config.IgnorePreflightErrors); err != nil || s.Config.Force {
+	if err := preflight.RequireRoot(ctx, h, s.Config.IgnorePreflightErrors); err != nil {
 		return err
+	}
+	if s.warnIfEndpoint(ctx, h); s.Config.Force {
+		return nil
 	}
 	loss, beyond := "its pods, keys and settings", ""
 	if dir := s.etcdDataDir(ctx, h); dir != "" && s.Includes("remove-etcd-member") {
 		loss, beyond = loss+", and etcd's data in "+dir, s.clusterLoss(ctx, h)
 	}
 	return h.Confirm("This node will lose %s. %sReset it?", loss, beyond)
+}
+
+// warnIfEndpoint speaks up if the cluster's endpoint is this node's own address, and other nodes may depend on it.
+func (s *Reset) warnIfEndpoint(ctx context.Context, h *host.Host) {
+	pod, podErr := manifest.Read(h, release.APIServer)
+	admin, adminErr := kubeconfig.Load(h, kubeconfig.AdminPath)
+	if podErr != nil || adminErr != nil {
+		return
+	}
+	endpoint, _ := api.ParseEndpoint(admin.Endpoint())
+	addresses := preflight.AddressesOf(ctx, endpoint.Host)
+	if len(addresses) != 1 || addresses[0].String() != manifest.LocalAPI(pod).AdvertiseAddress {
+		return
+	}
+	losers := "every other node"
+	if s.client != nil {
+		own, _ := kubelet.NodeName(h)
+		var names []string
+		if err := s.client.EachNode(ctx, h, func(node *corev1.Node) { names = append(names, node.Name) }); err == nil {
+			if names = lo.Without(names, own); len(names) == 0 {
+				return
+			}
+			losers += " (" + report.List(names) + ")"
+		}
+	}
+	h.Log.Warnf("the cluster's endpoint %s is this node's address, so %s and every kubeconfig will lose the API", endpoint, losers)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -36,7 +37,9 @@ func (s *Restore) stageData(ctx context.Context, h *host.Host) error {
 		return nil
 	}
 	source := etcd.Source{Age: time.Since(s.archive.Created), Label: s.record.Attempt}
-	if s.snapshot != nil {
+	if s.Checkpoint != nil {
+		source.Path = h.Path(s.Checkpoint.SnapshotPath())
+	} else if s.snapshot != nil {
 		source.Path = s.snapshot.Path()
 		// Its room on the disk is needed no longer.
 		defer s.snapshot.Close()
@@ -52,21 +55,29 @@ func (s *Restore) stop(ctx context.Context, h *host.Host) error {
 	return s.moveAside(ctx, h, manifest.Paths(manifest.Components(s.Node))...)
 }
 
-// placeFiles writes all but the manifests.
-func (s *Restore) placeFiles(ctx context.Context, h *host.Host) error {
+// foreignFiles are those that the machine must not keep.
+func (s *Restore) foreignFiles(h *host.Host) ([]string, error) {
+	if s.Checkpoint != nil {
+		return s.addedSinceCheckpoint(), nil
+	}
 	// Credentials that the backup lacks would be taken for its cluster's, and the kubelet prefers its rotated one.
 	foreign := append(pki.Dir(s.Node.Cluster.CertificatesDir).Files(), kubeconfig.AllPaths()...)
 	// What other commands have noted, such as an upgrade to roll back, is about the node that is being replaced.
 	names, err := h.List(kubelet.Dir)
-	if err != nil {
-		return err
-	}
 	for _, name := range names {
 		if path := filepath.Join(kubelet.Dir, name); strings.HasPrefix(name, "slipway-") && filepath.Ext(name) == ".json" && path != backup.RecordPath {
 			foreign = append(foreign, path)
 		}
 	}
-	foreign = slices.DeleteFunc(foreign, func(path string) bool { return s.archive.File(path) != nil })
+	return append(slices.DeleteFunc(foreign, func(path string) bool { return s.archive.File(path) != nil }), kubelet.ClientCert), err
+}
+
+// placeFiles writes all but the manifests.
+func (s *Restore) placeFiles(ctx context.Context, h *host.Host) error {
+	foreign, err := s.foreignFiles(h)
+	if err != nil {
+		return err
+	}
 	if err := s.adaptKubelet(); err != nil {
 		return err
 	}
@@ -77,7 +88,7 @@ func (s *Restore) placeFiles(ctx context.Context, h *host.Host) error {
 			}
 		}
 	}
-	if err := s.moveAside(ctx, h, append(foreign, kubelet.ClientCert)...); err != nil {
+	if err := s.moveAside(ctx, h, foreign...); err != nil {
 		return err
 	}
 	for _, component := range manifest.All {
@@ -159,7 +170,7 @@ func (s *Restore) start(ctx context.Context, h *host.Host) error {
 }
 
 func (s *Restore) finalizeKubelet(ctx context.Context, h *host.Host) error {
-	if err := s.Awaiting(ctx, h, nil, func(ctx context.Context) error { return s.awaitHeartbeat(ctx, h) }); err != nil {
+	if err := s.Awaiting(ctx, h, nil, func(ctx context.Context) error { return s.explainEndpoint(s.awaitHeartbeat(ctx, h)) }); err != nil {
 		return err
 	}
 	_, err := kubelet.FollowRotation(ctx, h, kubeconfig.KubeletPath)
@@ -182,6 +193,19 @@ func (s *Restore) awaitHeartbeat(ctx context.Context, h *host.Host) error {
 		}
 		return nil
 	})
+}
+
+// releaseOtherNodes is the first step that depends on the cluster's endpoint.
+func (s *Restore) releaseOtherNodes(ctx context.Context, h *host.Host) error {
+	return s.explainEndpoint(s.ReleaseOtherNodes(ctx, h, kubeconfig.AdminPath))
+}
+
+// explainEndpoint is for the errors of calls that are made once this node's API server is healthy.
+func (s *Restore) explainEndpoint(err error) error {
+	if _, unreachable := errors.AsType[*url.Error](err); !unreachable || s.Node.ClusterEndpoint() == s.Node.LocalEndpoint() {
+		return err
+	}
+	return report.WithFix(err, "this node's API server is up; make the cluster's endpoint %s lead to %s, and run this again", s.Node.ClusterEndpoint(), s.Node.LocalEndpoint())
 }
 
 // checkEtcdHasRoom names the cause if the restored data fills etcd's quota.

@@ -108,6 +108,11 @@ func (s *Upgrade) review(ctx context.Context, h *host.Host, question string) err
 		components = append(components, release.Kubelet)
 	}
 	unexplained, err := converge.ShowEdits(ctx, h, s.Description, s.before, components...)
+	if err == nil && s.Node.ControlPlane && s.Whole() {
+		var lost bool
+		lost, err = converge.ShowAddonEdits(ctx, h, s.Client, s.Description, s.before, s.addons()...)
+		unexplained = unexplained || lost
+	}
 	switch {
 	case err != nil || s.Options.ForceUpgrade:
 		return err

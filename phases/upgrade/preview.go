@@ -13,6 +13,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/converge"
+	"slipway/app/node"
 	"slipway/app/node/resolve"
 	"slipway/app/objects/versions"
 	"slipway/app/render"
@@ -77,6 +78,29 @@ func (s *Upgrade) Plan(ctx context.Context, h *host.Host) ([]output.AvailableUpg
 		plans = append(plans, versions.Plan(s.versions, target, fmt.Sprintf("version in the v1.%d series", version.Version.Minor()), etcdTag))
 	}
 	return plans, nil
+}
+
+// Standing says, after Plan, what an earlier upgrade has left to do.
+type Standing struct {
+	// State and Step are empty if nothing is.
+	State, Step string
+	// Applied is the version that needs no `upgrade apply` any more, or "".
+	Applied string
+}
+
+// Standing looks at the versions that Plan has found.
+func (s *Upgrade) Standing(h *host.Host) (standing Standing) {
+	if operations, _ := node.Unfinished(h); len(operations) > 0 {
+		return Standing{State: operations[0].Summary, Step: operations[0].Fix}
+	}
+	lag := s.versions.Lag()
+	standing.State, standing.Step = lag.NextStep()
+	// The add-ons follow the last control-plane node.
+	proxy := api.ImageTag(render.AtVersion(report.Discard(), s.Node, lag.Configured).Image(release.Proxy))
+	if len(lag.Behind) > 0 || s.versions.Proxy == "" || s.versions.Proxy == proxy || s.Node.Cluster.Proxy.Disabled {
+		standing.Applied = lag.Configured.String()
+	}
+	return standing
 }
 
 // candidates are the newest patches of this minor and the next, from the table if the network has none.

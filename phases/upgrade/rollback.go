@@ -24,7 +24,9 @@ import (
 	"slipway/app/node"
 	"slipway/app/objects/versions"
 	"slipway/app/render"
+	"slipway/app/saved/backup"
 	"slipway/app/saved/checkpoint"
+	"slipway/phases/restore"
 )
 
 // Rollback returns a node's Kubernetes components to the state that its last upgrade saved.
@@ -33,6 +35,8 @@ type Rollback struct {
 	// Given are patches for kube-proxy, in place of those that the node had.
 	Given      api.Patches
 	Kubeconfig string
+	// RestoreSnapshot also takes etcd's data back, and with it the whole cluster.
+	RestoreSnapshot bool
 
 	converge.Change
 	from release.Release
@@ -46,7 +50,14 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 	if err := cmp.Or(s.Recall(h, s.Given), s.choose(h)); err != nil {
 		return err
 	}
-	if s.Saved.State == checkpoint.RolledBack {
+	earlier, _ := backup.ReadRecord(h)
+	restoring := earlier.OfCheckpoint && !earlier.Finished
+	switch {
+	case restoring && !s.RestoreSnapshot:
+		return report.Unfinished.WithFix(errors.New("a rollback with --restore-snapshot has not finished"), "run it again with that flag")
+	case s.RestoreSnapshot && (s.Saved.State != checkpoint.RolledBack || earlier.Backup != s.Saved.Dir):
+		return s.restoreSnapshot(ctx, h, earlier.Backup == s.Saved.Dir)
+	case s.Saved.State == checkpoint.RolledBack:
 		h.Log.Infof("The upgrade to %s is rolled back already", s.Saved.To)
 		return nil
 	}
@@ -71,6 +82,29 @@ func (s *Rollback) Run(ctx context.Context, h *host.Host) (err error) {
 		return err
 	}
 	h.Donef("This node is back at Kubernetes %s", s.from)
+	return s.Saved.Mark(ctx, h, checkpoint.RolledBack)
+}
+
+// restoreSnapshot is a restore whose backup is the checkpoint. begun means that an earlier run has passed the checks.
+func (s *Rollback) restoreSnapshot(ctx context.Context, h *host.Host, begun bool) (err error) {
+	// In the snapshot of a further node, a newer API server has written already.
+	if !s.Saved.HasSnapshot || s.Saved.Command != checkpoint.UpgradeApply {
+		return report.Refused.WithFix(errors.New("this node has no snapshot of etcd from before the cluster's upgrade"),
+			"run this on the node where `upgrade apply` ran; an external etcd is restored with its own tools")
+	}
+	if !begun {
+		if s.Node, err = node.Local(h); err != nil {
+			return err
+		}
+		s.Client = node.ConnectIfUp(ctx, h, s.Kubeconfig, s.Timeouts.KubernetesAPICall.Duration)
+		if err := s.check(ctx, h); err != nil {
+			return err
+		}
+	}
+	if err := (&restore.Restore{Checkpoint: s.Saved, RollBack: true}).Run(ctx, h); err != nil {
+		return err
+	}
+	h.Donef("The cluster is back at Kubernetes %s, as it was at %s", s.from, s.Saved.Created.Format(time.RFC3339))
 	return s.Saved.Mark(ctx, h, checkpoint.RolledBack)
 }
 
@@ -119,6 +153,10 @@ func (s *Rollback) check(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
+	if s.RestoreSnapshot {
+		// Those are about the present data.
+		objections = nil
+	}
 	more, err := s.clusterReasons(ctx, h, s.Client, tooNew)
 	// An API server that a killed run has told to stop answers for a moment longer.
 	if s.Node.ControlPlane && (s.Client == nil || err != nil && s.Client.Ping(ctx) != nil) {
@@ -129,10 +167,10 @@ func (s *Rollback) check(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	refused := fmt.Errorf("cannot go back to %s, and nothing was changed:\n  %s", s.from, strings.Join(reasons, "\n  "))
-	if !s.Saved.HasSnapshot {
+	if !s.Saved.HasSnapshot || s.RestoreSnapshot {
 		return report.Refused.WithFix(refused, "fix that, then run this again")
 	}
-	return report.Refused.WithFix(refused, "fix that, or else only the snapshot %s can go back, which loses every change to the cluster since %s; see docs/upgrade.md",
+	return report.Refused.WithFix(refused, "fix that, or else only the snapshot %s can go back, with --restore-snapshot, which loses every change to the cluster since %s",
 		s.Saved.SnapshotPath(), s.Saved.Created.Format(time.RFC3339))
 }
 
@@ -146,6 +184,9 @@ func (s *Rollback) clusterReasons(ctx context.Context, h *host.Host, client *clu
 	}
 	if nodes := running.KubeletsWhere(tooNew); nodes != "" {
 		reasons = append(reasons, "these kubelets would be newer than the API server; take them back first: "+nodes)
+	}
+	if s.RestoreSnapshot {
+		return reasons, nil
 	}
 	reasons = append(reasons, versions.Judge(running, s.from, api.UpgradeTarget{}).Mandatory...)
 	// Behind a load balancer, the other API servers may have either version.
@@ -199,5 +240,12 @@ func (s *Rollback) revertCluster(ctx context.Context, h *host.Host, kubeconfig s
 			return err
 		}
 	}
-	return converge.AwaitMirrorPods(ctx, h, client, old)
+	if err := converge.AwaitMirrorPods(ctx, h, client, old); err != nil {
+		return err
+	}
+	running.Configured = s.from
+	if ahead := running.Lag().Ahead; len(ahead) > 0 {
+		h.Donef("Still on a newer version: %s. Next, run `slipway upgrade rollback` on each", report.List(ahead))
+	}
+	return nil
 }

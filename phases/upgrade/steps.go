@@ -134,6 +134,17 @@ func grantNodeRights(ctx context.Context, h *host.Host, client *cluster.Client, 
 	return client.Ensure(ctx, h, cluster.NodeRules()...)
 }
 
+// addons are those whose phases run.
+func (s *Upgrade) addons() (addons []converge.Addon) {
+	if s.Includes("addon/coredns") {
+		addons = append(addons, converge.CoreDNS)
+	}
+	if s.Includes("addon/kube-proxy") {
+		addons = append(addons, converge.KubeProxy)
+	}
+	return addons
+}
+
 func (s *Upgrade) afterLastNode(name string, addon converge.Addon) phases.Step {
 	return func(ctx context.Context, h *host.Host) error {
 		if !s.Node.ControlPlane {

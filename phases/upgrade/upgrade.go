@@ -191,6 +191,9 @@ func (s *Upgrade) checkpoint(ctx context.Context, h *host.Host) error {
 	} else if running, err := resolve.Installed(ctx, h); err == nil {
 		record.From = running.String()
 	}
+	if err := s.RememberKeepEtcd(ctx, h); err != nil {
+		return err
+	}
 	if err := s.Save(ctx, h, record, true); err != nil {
 		return err
 	}
@@ -208,6 +211,9 @@ func (s *Upgrade) remember(ctx context.Context, h *host.Host) error {
 func (s *Upgrade) finish(ctx context.Context, h *host.Host) error {
 	if s.Includes("control-plane") || s.Includes("kubelet-config") {
 		if err := s.remember(ctx, h); err != nil {
+			return err
+		}
+		if err := converge.NotePatches(ctx, h, s.Client, s.Description); err != nil {
 			return err
 		}
 	}

@@ -89,11 +89,11 @@ func parseJournal(output string, since time.Time) []entry {
 
 func (n node) log(container cri.Container) []string {
 	data, _ := n.ReadFile(container.LogPath)
-	return parseContainerLog(string(data))
+	return ParseContainerLog(string(data))
 }
 
-// parseContainerLog reads CRI's format, "time stream F|P text", and Docker's JSON.
-func parseContainerLog(data string) []string {
+// ParseContainerLog reads CRI's format, "time stream F|P text", and Docker's JSON.
+func ParseContainerLog(data string) []string {
 	var lines []string
 	var partial string
 	for line := range strings.Lines(data) {

@@ -53,7 +53,7 @@ func (w *watcher) lookAtPod(ctx context.Context, component release.Component) *P
 	switch {
 	case len(runs) > 0 && runs[0].Running && (runs[0].Created.After(written) || w.thorough):
 		return nil
-	case len(runs) > 0 && runs[0].Exited && runs[0].Created.After(from):
+	case len(runs) > 0 && runs[0].Exited && runs[0].Created.After(from) && (!w.thorough || w.explainsPresent(runs[0], written)):
 		problem := crashed(crashes[len(crashes)-1])
 		if problem.certain = keepsRefusing(crashes, written); !problem.certain {
 			return w.judgeByDependency(ctx, problem, crashes)
@@ -68,7 +68,7 @@ func (w *watcher) lookAtPod(ctx context.Context, component release.Component) *P
 	if problem := w.kubeletCannotStart(component, from); problem != nil || !w.thorough {
 		return problem
 	}
-	if len(runs) > 0 && runs[0].Exited {
+	if len(runs) > 0 && runs[0].Exited && w.explainsPresent(runs[0], written) {
 		return crashed(w.readCrash(runs[0]))
 	}
 	if written.IsZero() {
@@ -77,8 +77,13 @@ func (w *watcher) lookAtPod(ctx context.Context, component release.Component) *P
 		return problem
 	}
 	problem := newProblem(component, fmt.Sprintf("the kubelet has not started %s", component))
-	problem.Fix = "check that the kubelet runs with staticPodPath: /etc/kubernetes/manifests and this runtime's socket, and that no image pull is stuck"
+	problem.Fix = "if the kubelet has just started, look again; otherwise check that it runs with staticPodPath: /etc/kubernetes/manifests and this runtime's socket, and that no image pull is stuck"
 	return problem
+}
+
+// explainsPresent is false of a run with an earlier manifest, and of one that ended before this kubelet began, which has yet to try.
+func (w *watcher) explainsPresent(run cri.Container, written time.Time) bool {
+	return run.Created.After(written) && run.Finished.After(w.kubeletStart)
 }
 
 // rememberCrashes returns all runs seen so far that began after from and have ended, oldest first.

@@ -182,7 +182,7 @@ func (w *watcher) lookAtRuntime(ctx context.Context) *Problem {
 		if service, err := w.Service(ctx, unit); err == nil && service.Exists && !service.Running && !strings.HasPrefix(service.State, "start") {
 			problem.Err = fmt.Errorf("the container runtime is not running: the service %s is %s", unit, describeState(service))
 			problem.certain = true
-			if exits := exitsIn(w.journal(ctx, unit, w.Since)); len(exits) > 0 {
+			if exits := exitsIn(w.journal(ctx, unit, w.Since)); len(exits) > 0 && service.State != "dead" {
 				problem.Evidence = append(problem.Evidence, exits[len(exits)-1].words...)
 			}
 		}

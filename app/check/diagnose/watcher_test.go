@@ -138,3 +138,21 @@ func TestWaitThatEndsByItself(t *testing.T) {
 		t.Errorf("a timeout became %v", err)
 	}
 }
+
+func TestOnlyAnExitThatExplainsThePresentIsQuoted(t *testing.T) {
+	crash := crashingAt(scheduler, badFlag, 0.2, 5)
+	for name, test := range map[string]struct {
+		script
+		quoted bool
+	}{
+		"nothing has changed since": {script{runs: crash}, true},
+		"the kubelet is newer":      {script{runs: crash, kubeletRuns: []run{{from: 19, to: forever}}}, false},
+		"the manifest is newer":     {script{runs: crash, written: map[string]float64{"/etc/kubernetes/manifests/kube-scheduler.yaml": 19}}, false},
+	} {
+		w := test.watcher(scheduler)
+		test.clock, w.thorough = 20, true
+		if problems := w.look(t.Context()); len(problems) != 1 || (problems[0].Evidence != nil) != test.quoted {
+			t.Errorf("%s: got %v", name, problems)
+		}
+	}
+}

@@ -39,7 +39,7 @@ func TestLongLineKeepsBothEnds(t *testing.T) {
 }
 
 func TestParseContainerLog(t *testing.T) {
-	got := parseContainerLog("2026-01-01T00:00:00Z stderr P one \n2026-01-01T00:00:00Z stderr F line\n" +
+	got := ParseContainerLog("2026-01-01T00:00:00Z stderr P one \n2026-01-01T00:00:00Z stderr F line\n" +
 		`{"log":"from docker\n","stream":"stderr"}` + "\n2026-01-01T00:00:00Z stdout P unended")
 	if want := []string{"one line", "from docker", "unended"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

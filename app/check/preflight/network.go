@@ -45,6 +45,14 @@ func HasAddress(address netip.Addr) bool {
 	})
 }
 
+// AddressesOf returns those that a name or an address stands for, or none if it does not resolve at once.
+func AddressesOf(ctx context.Context, name string) []netip.Addr {
+	ctx, cancel := context.WithTimeout(ctx, 10*lookupTime)
+	defer cancel()
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
+	return lo.Map(addresses, func(address netip.Addr, _ int) netip.Addr { return address.Unmap() })
+}
+
 func (m *machine) checkAdvertiseAddress(context.Context, *host.Host) Result {
 	address, err := netip.ParseAddr(m.Local.AdvertiseAddress)
 	return WarnIf(err == nil && !HasAddress(address),

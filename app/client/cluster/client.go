@@ -22,6 +22,7 @@ import (
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/base/wait"
+	"slipway/app/base/web"
 	"slipway/app/machine/kubeconfig"
 )
 
@@ -63,7 +64,11 @@ func Connect(h *host.Host, file *kubeconfig.File, timeout time.Duration) (*Clien
 	}
 	// The server has its own flow control, and no command makes many calls.
 	config.QPS, config.Timeout, config.UserAgent, config.WarningHandler = -1, writeTimeout, "slipway", rest.NoWarnings{}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &transport{next: next} })
+	ownProxy := config.Proxy != nil
+	if !ownProxy && web.ProxyOf(config.Host) != nil {
+		config.Dial = web.ProxyDialer.DialContext
+	}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &transport{next: next, ownProxy: ownProxy} })
 	client, err := newClient(config, timeout, &sync.Map{})
 	return client, report.Wrap(err, "kubeconfig %s", file.Path)
 }
@@ -139,6 +144,8 @@ func (c *Client) Call(ctx context.Context, h *host.Host, what string, request fu
 type transport struct {
 	next   http.RoundTripper
 	failed atomic.Bool
+	// ownProxy means that the kubeconfig names one, so that the environment does not count.
+	ownProxy bool
 }
 
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -155,6 +162,9 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := t.next.RoundTrip(request)
 	if err != nil || response.StatusCode >= http.StatusInternalServerError {
 		t.failed.Store(true)
+	}
+	if !t.ownProxy {
+		err = web.BlameProxy(request.URL, err)
 	}
 	return response, err
 }

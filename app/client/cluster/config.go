@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -171,7 +172,7 @@ func (c *Client) CheckConfigUnchanged(ctx context.Context, h *host.Host) error {
 
 // replaceConfig is Ensure for a ConfigMap whose content was derived from what it held before.
 func (c *Client) replaceConfig(ctx context.Context, h *host.Host, configMap *corev1.ConfigMap, key string) error {
-	wanted := generic(configMap)
+	wanted := Generic(configMap)
 	live, err := c.get(ctx, h, wanted)
 	if err != nil {
 		return err
@@ -183,6 +184,10 @@ func (c *Client) replaceConfig(ctx context.Context, h *host.Host, configMap *cor
 	if liveText != configMap.Data[key] && c.outdated(configMap.Name, liveText) {
 		return changedMeanwhile(configMap.Name)
 	}
+	// Keys that somebody has added stay.
+	data, _, _ := unstructured.NestedStringMap(live.Object, "data")
+	configMap.Data = lo.Assign(data, configMap.Data)
+	wanted = Generic(configMap)
 	wanted.SetResourceVersion(live.GetResourceVersion())
 	if err = c.update(ctx, h, wanted, live); apierrors.IsConflict(err) {
 		return changedMeanwhile(configMap.Name)

@@ -31,7 +31,7 @@ type Object interface {
 
 // Get replaces object, of which only the name and namespace matter, with the live one, if there is one.
 func (c *Client) Get(ctx context.Context, h *host.Host, object Object) (found bool, err error) {
-	live, err := c.get(ctx, h, generic(object))
+	live, err := c.get(ctx, h, Generic(object))
 	if err != nil || live == nil {
 		return false, err
 	}
@@ -42,7 +42,7 @@ func (c *Client) Get(ctx context.Context, h *host.Host, object Object) (found bo
 // have added stay. A ServiceAccount is only ever created, since admins attach pull secrets to it.
 func (c *Client) Ensure(ctx context.Context, h *host.Host, objects ...Object) error {
 	for _, object := range objects {
-		wanted := generic(object)
+		wanted := Generic(object)
 		live, err := c.get(ctx, h, wanted)
 		if _, isAccount := object.(*corev1.ServiceAccount); err == nil && live == nil {
 			err = c.create(ctx, h, wanted)
@@ -59,7 +59,7 @@ func (c *Client) Ensure(ctx context.Context, h *host.Host, objects ...Object) er
 
 // Delete removes an object, and reports whether it was there.
 func (c *Client) Delete(ctx context.Context, h *host.Host, object Object) (found bool, err error) {
-	wanted := generic(object)
+	wanted := Generic(object)
 	if live, err := c.get(ctx, h, wanted); err != nil || live == nil {
 		return false, err
 	}
@@ -71,7 +71,7 @@ func (c *Client) Delete(ctx context.Context, h *host.Host, object Object) (found
 }
 
 // YAML renders an object with its apiVersion and kind.
-func YAML(object Object) string { return render(generic(object)) }
+func YAML(object Object) string { return render(Generic(object)) }
 
 func (c *Client) get(ctx context.Context, h *host.Host, wanted *unstructured.Unstructured) (live *unstructured.Unstructured, err error) {
 	if c == nil {
@@ -128,8 +128,8 @@ func (c *Client) resource(object *unstructured.Unstructured) dynamic.ResourceInt
 	return c.dynamic.Resource(plural).Namespace(object.GetNamespace())
 }
 
-// generic takes an object of a built-in kind, for which neither step can fail.
-func generic(object Object) *unstructured.Unstructured {
+// Generic takes an object of a built-in kind, for which neither step can fail.
+func Generic(object Object) *unstructured.Unstructured {
 	kinds, _, _ := scheme.Scheme.ObjectKinds(object)
 	fields, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 	converted := &unstructured.Unstructured{Object: fields}

@@ -76,7 +76,7 @@ func OpenAdmin(ctx context.Context, h *host.Host, server string, timeout time.Du
 		return nil, err
 	}
 	binding := Bind(pki.AdminGroup, "cluster-admin", group(pki.AdminGroup))
-	wanted := generic(binding)
+	wanted := Generic(binding)
 	var answer error
 	err = admin.Call(ctx, h, "the API at "+admin.Config.Host, func(ctx context.Context) error {
 		_, answer = admin.resource(wanted).Get(ctx, binding.Name, metav1.GetOptions{})

@@ -2,6 +2,7 @@ package cri
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -123,6 +124,23 @@ func (r *Runtime) Containers(ctx context.Context, component release.Component) (
 	}
 	slices.SortFunc(containers, func(a, b Container) int { return b.Created.Compare(a.Created) })
 	return containers, nil
+}
+
+// Process is what a container was started with. What the runtime does not tell is empty.
+type Process struct {
+	Image string
+	Args  []string
+}
+
+// Process asks for it.
+func (r *Runtime) Process(ctx context.Context, container Container) (Process, error) {
+	detail, err := r.service.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.ID, Verbose: true})
+	var info struct {
+		RuntimeSpec struct{ Process struct{ Args []string } }
+	}
+	// CRI leaves this text to each runtime.
+	_ = json.Unmarshal([]byte(detail.GetInfo()["info"]), &info)
+	return Process{Image: detail.GetStatus().GetImage().GetUserSpecifiedImage(), Args: info.RuntimeSpec.Process.Args}, err
 }
 
 // Stop sends the container its stop signal, and kills it if it is still there after grace.

@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/samber/lo"
@@ -42,8 +44,9 @@ func (c *Client) Examine(ctx context.Context, h *host.Host) (Members, error) {
 		status, _ := c.status(ctx, c.Local.ClientURLs[0])
 		own.ID = status.GetHeader().GetMemberId()
 	}
-	parallel.ForEach(members, func(member Member, i int) {
-		members[i].Own, members[i].Problem = member.ID == own.ID, c.examine(ctx, &members[i])
+	listed := slices.Clone(members)
+	parallel.ForEach(listed, func(member Member, i int) {
+		members[i].Own, members[i].Problem = member.ID == own.ID, c.examine(ctx, &members[i], listed)
 	})
 	return members, err
 }
@@ -92,7 +95,7 @@ func (c *Client) whySilent() error {
 	return cmp.Or(err, errors.New("no member answers"))
 }
 
-func (c *Client) examine(ctx context.Context, member *Member) error {
+func (c *Client) examine(ctx context.Context, member *Member, all Members) error {
 	if len(member.ClientURLs) == 0 {
 		return errors.New("it has never started")
 	}
@@ -104,12 +107,26 @@ func (c *Client) examine(ctx context.Context, member *Member) error {
 		return fmt.Errorf("another member answers at %s", member.ClientURLs[0])
 	}
 	member.Answers, member.Leader, member.Version, member.DBSize = true, status.Leader == member.ID, status.Version, status.DbSize
-	member.Applied = status.RaftAppliedIndex
+	member.Applied, member.InUse, member.Quota = status.RaftAppliedIndex, status.DbSizeInUse, status.DbSizeQuota
 	if status.Leader == 0 {
 		return errors.New("it has no leader")
 	}
-	member.Alarms = status.Errors
+	member.Alarms = all.parseAlarms(status.Errors)
 	return nil
+}
+
+var alarmText = regexp.MustCompile(`(?:memberID:(\d+)\s+)?alarm:(\w+)`)
+
+// parseAlarms reads the errors of a member's status.
+func (ms Members) parseAlarms(texts []string) (alarms []Alarm) {
+	for _, match := range alarmText.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
+		// The ID 0 is left out.
+		id, _ := strconv.ParseUint(match[1], 10, 64)
+		raiser, isMember := lo.Find(ms, func(m Member) bool { return m.ID == id })
+		raiser.ID = id
+		alarms = append(alarms, Alarm{Kind: match[2], Raiser: raiser.Label(), RaiserID: id, Orphaned: !isMember})
+	}
+	return alarms
 }
 
 func convert(listed []*etcdserverpb.Member) Members {

@@ -29,11 +29,47 @@ type Member struct {
 	Answers bool
 	Leader  bool
 	Version string
-	DBSize  int64
+	// DBSize is what counts against Quota, and InUse the part that a defragmentation would leave. Quota is 0 if it is unknown.
+	DBSize, InUse, Quota int64
 	// Applied is the index of the last log entry that its data holds.
 	Applied uint64
-	Alarms  []string
+	// Alarms are those of the whole cluster.
+	Alarms []Alarm
 }
+
+// NoSpace is the Kind of the alarm that a member raises at its quota.
+const NoSpace = "NOSPACE"
+
+// Alarm stops the whole cluster's writes until it is cleared, even after its member has left.
+type Alarm struct {
+	Kind string
+	// Raiser is the label of the member that has raised it, which has the ID RaiserID.
+	Raiser   string
+	RaiserID uint64
+	// Orphaned means that the cluster has no such member any more.
+	Orphaned bool
+}
+
+func (a Alarm) String() string {
+	return a.Kind + ", raised by " + lo.Ternary(a.Orphaned, "the former member ", "") + a.Raiser
+}
+
+// Advice says how to end the alarm.
+func (a Alarm) Advice() string {
+	switch {
+	case a.Kind == NoSpace:
+		return RoomAdvice
+	case a.Orphaned:
+		return "run `slipway etcd defrag`, which clears it"
+	}
+	return "run `slipway reset` on " + a.Raiser + "; then `slipway etcd defrag` on another control-plane node clears the alarm, and that node can join again"
+}
+
+// RoomAdvice gives the two ways to more room in etcd.
+const RoomAdvice = "run `slipway etcd defrag --compact`, or raise quota-backend-bytes in etcd.local.extraArgs with `slipway reconfigure --config FILE`"
+
+// Fits reports whether the database is so far below a quota that the largest write which etcd takes has room.
+func (m Member) Fits(quota int64) bool { return m.DBSize+2<<20 < quota }
 
 // Label names a member for people and for `etcd member remove`.
 func (m Member) Label() string { return cmp.Or(m.Name, m.HexID()) }
@@ -49,10 +85,33 @@ func (ms Members) ByPeerURL(url string) (Member, bool) {
 // Own finds the member that runs on this node.
 func (ms Members) Own() (Member, bool) { return lo.Find(ms, func(m Member) bool { return m.Own }) }
 
+// Alarms lists each alarm once.
+func (ms Members) Alarms() []Alarm {
+	return lo.Uniq(lo.FlatMap(ms, func(m Member, _ int) []Alarm { return m.Alarms }))
+}
+
 // Full reports whether etcd takes no writes because a database has reached its quota.
 func (ms Members) Full() bool {
-	return slices.ContainsFunc(ms, func(m Member) bool { return strings.Contains(strings.Join(m.Alarms, " "), "NOSPACE") })
+	return slices.ContainsFunc(ms.Alarms(), func(alarm Alarm) bool { return alarm.Kind == NoSpace })
 }
+
+// CheckServing fails unless etcd has a quorum and no alarm.
+func (ms Members) CheckServing() error {
+	if !ms.HasQuorum() {
+		return ms.Unhealthy()
+	}
+	return errors.Join(lo.Map(ms.Alarms(), func(alarm Alarm, _ int) error {
+		return report.EtcdUnhealthy.WithFix(fmt.Errorf("etcd takes no writes, because of the alarm %s", alarm), "%s", alarm.Advice())
+	})...)
+}
+
+// CanPause reports whether the others hold the quorum while a member is away. A cluster of one or two pauses for any member, and passes.
+func (ms Members) CanPause(member Member) bool {
+	return len(ms.Voters()) < 3 || len(ms.Without(member.ID).Voters().Healthy()) >= ms.Quorum()
+}
+
+// PauseAdvice is for a cluster that fails CanPause.
+const PauseAdvice = "bring the member back, or take one that is gone for good out with `slipway etcd member remove NAME`; then run this command again"
 
 // Voters leaves out the learners.
 func (ms Members) Voters() Members {

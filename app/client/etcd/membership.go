@@ -7,9 +7,7 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"slipway/app/base/host"
 	"slipway/app/base/report"
@@ -92,19 +90,6 @@ func (c *Client) tryPromote(ctx context.Context, member Member) error {
 		return wait.Fatal(errors.New("somebody has removed it"))
 	}
 	return report.Except(err, rpctypes.ErrMemberNotLearner)
-}
-
-// ClearFullAlarm lets etcd take writes again. A member that is still over its quota raises the alarm anew at the next write.
-func (c *Client) ClearFullAlarm(ctx context.Context, h *host.Host) error {
-	return c.apply(ctx, h, host.Remove, "etcd's NOSPACE alarm", "etcd to clear its alarm", func(ctx context.Context) error {
-		raised, err := c.etcd.AlarmList(ctx)
-		for i := 0; err == nil && i < len(raised.Alarms); i++ {
-			if alarm := raised.Alarms[i]; alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
-				_, err = c.etcd.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
-			}
-		}
-		return err
-	})
 }
 
 // Remove takes a member out of the cluster. Etcd itself refuses while that would cost the quorum.

@@ -3,18 +3,16 @@ package etcd
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/samber/lo"
-	bolt "go.etcd.io/bbolt"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -37,6 +35,9 @@ type Source struct {
 // writes a second. Growing with the age, it also lifts a second restore of one backup above the first.
 func (s Source) bump() uint64 { return 1_000_000_000 + uint64(max(s.Age.Microseconds(), 0)) }
 
+// LogRoom is what a new member takes for its log: one segment in use, and one in reserve.
+const LogRoom = 128 << 20
+
 const labelFile = "/slipway-label"
 
 // Label returns the Source's label, or "" for data that Stage did not make.
@@ -55,9 +56,16 @@ func (s Store) Stage(ctx context.Context, h *host.Host, source Source) error {
 		return err
 	}
 	err := h.Apply(ctx, host.Change{Verb: host.Create, Target: "etcd's new data in " + s.staging()}, func() error {
-		return restore(snapshot.RestoreConfig{
-			SnapshotPath: source.Path, SkipHashCheck: source.IsDatabase, OutputDataDir: h.Path(s.staging()),
-			Name: s.Name, PeerURLs: []string{s.PeerURL}, InitialCluster: s.Name + "=" + s.PeerURL, InitialClusterToken: rand.Text(),
+		info, err := os.Stat(source.Path)
+		if err == nil {
+			err = h.CheckRoom(s.DataDir, info.Size()+LogRoom, "etcd's new data")
+		}
+		if err != nil {
+			return err
+		}
+		return s.restore(ctx, h, source, snapshot.RestoreConfig{
+			OutputDataDir: h.Path(s.staging()),
+			Name:          s.Name, PeerURLs: []string{s.PeerURL}, InitialCluster: s.Name + "=" + s.PeerURL, InitialClusterToken: rand.Text(),
 			RevisionBump: source.bump(), MarkCompacted: true,
 		})
 	})
@@ -68,8 +76,10 @@ func (s Store) Stage(ctx context.Context, h *host.Host, source Source) error {
 	return h.Quietly().WriteFile(ctx, host.Secret(s.staging()+"/member"+labelFile, []byte(source.Label)))
 }
 
-// restore turns the library's panics and fatal log lines, with which it meets a bad database, into errors.
-func restore(config snapshot.RestoreConfig) (err error) {
+// restore gives etcd's library only the source's outline, since it would map all of a database into memory, and adds the keys afterwards.
+// It turns the panics and fatal log lines with which both libraries meet a bad database into errors.
+func (s Store) restore(ctx context.Context, h *host.Host, source Source, config snapshot.RestoreConfig) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	var said strings.Builder
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message", ConsoleSeparator: " "})
 	logger := zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(&said)), zap.PanicLevel), zap.WithFatalHook(zapcore.WriteThenPanic))
@@ -81,10 +91,29 @@ func restore(config snapshot.RestoreConfig) (err error) {
 			}
 		}
 	}()
+	if !source.IsDatabase {
+		if err := verifySnapshot(source.Path); err != nil {
+			return err
+		}
+	}
+	from, err := openDatabase(source.Path)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	outline, err := h.Scratch(s.DataDir)
+	if err != nil {
+		return err
+	}
+	defer outline.Close()
+	if err := from.copyOutline(ctx, outline.Path()); err != nil {
+		return err
+	}
+	config.SnapshotPath, config.SkipHashCheck = outline.Path(), true
 	if err := snapshot.NewV3(logger).Restore(config); err != nil {
 		return err
 	}
-	return trim(Store{Local: Local{DataDir: config.OutputDataDir}}.Database())
+	return from.copyKeys(ctx, Store{Local: Local{DataDir: config.OutputDataDir}}.Database())
 }
 
 // Swap puts the staged data in the place of the present data, which it keeps under a name that ends in stamp.
@@ -162,86 +191,7 @@ func vacant(h *host.Host, path string) string {
 }
 
 // Members reads the cluster's members from the database of a member that is stopped.
-func (s Store) Members(h *host.Host) (members Members, err error) {
-	db, err := bolt.Open(h.Path(s.Database()), host.Private, &bolt.Options{ReadOnly: true, Timeout: callTimeout})
-	if err != nil {
-		return nil, fmt.Errorf("cannot open %s: %w", s.Database(), err)
-	}
-	defer db.Close()
-	err = db.View(func(tx *bolt.Tx) error {
-		bucket := tx.Bucket([]byte("members"))
-		if bucket == nil {
-			return fmt.Errorf("%s lists no members", s.Database())
-		}
-		return bucket.ForEach(func(_, value []byte) error {
-			members = append(members, Member{})
-			return json.Unmarshal(value, &members[len(members)-1])
-		})
-	})
-	return members, err
-}
-
-const (
-	// revisionSize is that of a key in the bucket of revisions. The key of a deletion is one byte longer.
-	revisionSize = 17
-	// batchSize bounds the memory that a copy takes.
-	batchSize = 2 << 20
-)
-
-// trim rewrites a database without its history, its free pages and its alarms. Left to compact the history itself,
-// a restored etcd can grow past a quota that its data fitted. An alarm would outlive the member that raised it.
-func trim(path string) error {
-	from, err := bolt.Open(path, host.Private, &bolt.Options{ReadOnly: true})
-	if err != nil {
-		return err
-	}
-	defer from.Close()
-	to, err := bolt.Open(path+".trimmed", host.Private, &bolt.Options{NoSync: true})
-	if err != nil {
-		return err
-	}
-	err = from.View(func(tx *bolt.Tx) error {
-		current, err := currentRevisions(tx.Bucket([]byte("key")))
-		return errors.Join(err, tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
-			return copyBucket(to, name, bucket.Cursor(), func(key []byte) bool {
-				return string(name) != "alarm" && (string(name) != "key" || current[string(key)])
-			})
-		}))
-	})
-	if err := errors.Join(err, to.Sync(), to.Close()); err != nil {
-		return err
-	}
-	return os.Rename(path+".trimmed", path) //nolint:forbidigo // It runs inside Host.Apply, on the staged copy.
-}
-
-// currentRevisions finds the newest revision of each key that has not been deleted.
-func currentRevisions(revisions *bolt.Bucket) (map[string]bool, error) {
-	current, seen, cursor := map[string]bool{}, map[string]bool{}, revisions.Cursor()
-	var entry mvccpb.KeyValue
-	for revision, value := cursor.Last(); revision != nil; revision, value = cursor.Prev() {
-		entry.Key = entry.Key[:0]
-		if err := entry.Unmarshal(value); err != nil {
-			return nil, err
-		}
-		if !seen[string(entry.Key)] {
-			seen[string(entry.Key)], current[string(revision)] = true, len(revision) == revisionSize
-		}
-	}
-	return current, nil
-}
-
-func copyBucket(to *bolt.DB, name []byte, cursor *bolt.Cursor, keep func(key []byte) bool) (err error) {
-	key, value := cursor.First()
-	for more := true; more && err == nil; more = key != nil {
-		err = to.Update(func(tx *bolt.Tx) error {
-			bucket, err := tx.CreateBucketIfNotExists(name)
-			for size := 0; key != nil && size < batchSize && err == nil; key, value = cursor.Next() {
-				if bucket.FillPercent = 1; keep(key) {
-					size, err = size+len(key)+len(value), bucket.Put(key, value)
-				}
-			}
-			return err
-		})
-	}
-	return err
+func (s Store) Members(h *host.Host) (Members, error) {
+	contents, err := Inspect(h, s.Database())
+	return contents.Members, err
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -170,12 +171,44 @@ func TestABadDatabaseIsAnErrorAndLeavesNothing(t *testing.T) {
 	if err := h.WriteFile(t.Context(), host.File{Path: "/bad", Data: []byte(strings.Repeat("no database.....", 2048)), Mode: host.Private}); err != nil {
 		t.Fatal(err)
 	}
-	for isDatabase, want := range map[bool]string{true: "invalid database", false: "missing hash"} {
+	for isDatabase, want := range map[bool]string{true: "invalid database", false: "no checksum"} {
 		if err := store.Stage(t.Context(), h, Source{Path: h.Path("/bad"), IsDatabase: isDatabase}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 		if names, _ := h.List("/data"); len(names) != 1 {
 			t.Errorf("the data directory holds %v", names)
 		}
+	}
+}
+
+func TestADamagedSnapshotIsRefused(t *testing.T) {
+	h, store := oldStore(t)
+	data, _ := h.ReadFile(store.Database())
+	sum := sha256.Sum256(data)
+	data[len(data)-1]++
+	if err := h.WriteFile(t.Context(), host.Secret("/snapshot", append(data, sum[:]...))); err != nil {
+		t.Fatal(err)
+	}
+	if err := store.Stage(t.Context(), h, Source{Path: h.Path("/snapshot")}); err == nil || !strings.Contains(err.Error(), "does not fit its checksum") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestASecondRebuildCountsOnFromTheFirst(t *testing.T) {
+	h, store := oldStore(t)
+	for range 2 {
+		if err := errors.Join(store.Stage(t.Context(), h, Source{Path: h.Path(store.Database()), IsDatabase: true}), store.Swap(t.Context(), h, "then")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if contents, err := Inspect(h, store.Database()); err != nil || contents.Revision != 2_000_000_041 {
+		t.Errorf("got %+v, %v", contents, err)
+	}
+}
+
+func TestAnAlarmNamesItsMember(t *testing.T) {
+	alarms := Members{{ID: 255, Name: "node1"}}.parseAlarms([]string{"memberID:255 alarm:NOSPACE ", "memberID:171  alarm:CORRUPT "})
+	if got := fmt.Sprint(alarms); got != "[NOSPACE, raised by node1 CORRUPT, raised by the former member ab]" {
+		t.Errorf("got %s", got)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -129,4 +130,27 @@ func Running(ctx context.Context, h *host.Host, node *api.Node, component releas
 func Stopped(ctx context.Context, h *host.Host, node *api.Node, component release.Component) bool {
 	running, err := Running(ctx, h, node, component)
 	return err == nil && running == nil
+}
+
+// Differs says how a component's running process departs from its manifest. It returns "" if it does not, or if that cannot be told.
+func Differs(ctx context.Context, h *host.Host, socket string, component release.Component) string {
+	runtime := cri.At(h, socket)
+	containers, _ := runtime.Containers(ctx, component)
+	running, isRunning := lo.Find(containers, func(c cri.Container) bool { return c.Running })
+	pod, err := manifest.Read(h, component)
+	if err != nil || !isRunning {
+		return ""
+	}
+	process, _ := runtime.Process(ctx, running)
+	if tag := api.ImageTag(process.Image); process.Image != "" && tag != manifest.Tag(pod) {
+		return "it has the image " + process.Image
+	}
+	// The kubelet expands variables in a flag, and an image's own entry point may add any.
+	wanted := manifest.Args(pod).Strings()
+	if process.Args == nil || manifest.Container(pod).Command == nil || strings.Contains(strings.Join(wanted, " "), "$") {
+		return ""
+	}
+	lacking, surplus := lo.Difference(wanted, api.ParseArgs(process.Args).Strings())
+	names := lo.Map(append(lacking, surplus...), func(flag string, _ int) string { return strings.SplitN(flag, "=", 2)[0] })
+	return lo.Ternary(len(names) == 0, "", "they differ in "+strings.Join(lo.Uniq(names), ", "))
 }

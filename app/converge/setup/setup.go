@@ -24,6 +24,7 @@ import (
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 	"slipway/app/node"
+	"slipway/app/objects/certshare"
 	"slipway/app/saved/unfinished"
 )
 
@@ -74,8 +75,9 @@ func (s *Setup) MarkUnfinished(command string) func(context.Context, *host.Host)
 		if s.Resuming() && dataDir != s.Earlier.EtcdDataDir && etcd.HasData(h, dataDir) {
 			dataDir = ""
 		}
+		s.noteFormerName(h)
 		return unfinished.Marker{
-			Command: command, KubernetesVersion: s.Node.Release.String(),
+			Command: command, KubernetesVersion: s.Node.Release.String(), FormerNames: lo.FromPtr(s.Earlier).FormerNames,
 			ServiceSubnet: s.Node.Cluster.Networking.ServiceSubnet, EtcdDataDir: dataDir,
 		}.Write(ctx, h)
 	}
@@ -154,6 +156,18 @@ const DefaultKubeletPort = 10250
 func (s *Setup) MachineChecks(ctx context.Context, h *host.Host) ([]preflight.Check, error) {
 	settings, err := converge.KubeletSettings(ctx, h, s.Description)
 	return preflight.Machine(s.Node, settings), err
+}
+
+// NeededFiles lists what the control plane's pods need from the host, besides what init and join make or fetch.
+func (s *Setup) NeededFiles(ctx context.Context, h *host.Host) (paths []string, err error) {
+	files, err := converge.Render(ctx, h.Trial(), s.Description, manifest.Components(s.Node)...)
+	for _, file := range files {
+		if pod, err := manifest.Parse(file.Data); err == nil {
+			paths = append(paths, manifest.NeededFiles(pod, pki.Dir(s.Node.Cluster.CertificatesDir))...)
+		}
+	}
+	shared := lo.Map(certshare.Files(&s.Node.Cluster), func(file certshare.Shared, _ int) string { return file.Path })
+	return lo.Without(lo.Uniq(paths), shared...), err
 }
 
 // PortAndFileChecks returns the checks that the ports and files of this node are nobody else's.

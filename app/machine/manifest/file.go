@@ -20,6 +20,7 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
+	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/pki"
 )
 
@@ -174,6 +175,21 @@ func InputFiles(pod *corev1.Pod) []string {
 		}
 	}
 	return files
+}
+
+// NeededFiles returns the host paths without which a pod does not start, apart from the node's credentials in certs and its kubeconfigs.
+func NeededFiles(pod *corev1.Pod, certs pki.Dir) (paths []string) {
+	for _, arg := range Args(pod) {
+		if path, mounted := HostPath(pod, arg.Value); mounted && release.NamesInputFile(arg.Name) {
+			paths = append(paths, path)
+		}
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if source := volume.HostPath; source != nil && lo.FromPtr(source.Type) != "" && !strings.HasSuffix(string(*source.Type), "OrCreate") {
+			paths = append(paths, filepath.Clean(source.Path))
+		}
+	}
+	return lo.Without(lo.Uniq(paths), append(certs.Files(), kubeconfig.AllPaths()...)...)
 }
 
 // FileOf returns where the path that one of the component's flags names lies on the host, or "".

@@ -75,9 +75,22 @@ const (
 	replyTimeout = 5 * time.Second
 )
 
+// proxyAware names the proxy in the errors of the requests that go through one.
+type proxyAware struct{ *http.Transport }
+
+func (t proxyAware) RoundTrip(request *http.Request) (*http.Response, error) {
+	transport := t.Transport
+	if web.ProxyOf(request.URL.String()) != nil {
+		transport = transport.Clone()
+		transport.DialContext = web.ProxyDialer.DialContext
+	}
+	response, err := transport.RoundTrip(request)
+	return response, web.BlameProxy(request.URL, err)
+}
+
 func httpClient(config *tls.Config) *http.Client {
 	return &http.Client{
-		Transport: utilnet.SetTransportDefaults(&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}),
+		Transport: proxyAware{utilnet.SetTransportDefaults(&http.Transport{TLSClientConfig: config, DisableKeepAlives: true})},
 		CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
 			if next.URL.Scheme != "https" || len(earlier) > 5 {
 				return wait.Fatal(errors.New("the server redirects away from HTTPS, or too often"))

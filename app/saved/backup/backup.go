@@ -83,6 +83,8 @@ type Record struct {
 	// Placed means that files and data are in place, and may have been in use since.
 	Placed   bool `json:"placed"`
 	Finished bool `json:"finished"`
+	// OfCheckpoint means that `upgrade rollback --restore-snapshot` began it. Backup is then the checkpoint's directory.
+	OfCheckpoint bool `json:"ofCheckpoint,omitempty"`
 }
 
 // ReadRecord returns the zero Record on a machine that was never restored.

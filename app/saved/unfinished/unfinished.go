@@ -5,6 +5,7 @@ package unfinished
 import (
 	"context"
 	"io/fs"
+	"time"
 
 	"slipway/app/base/host"
 	"slipway/app/base/record"
@@ -25,6 +26,8 @@ type Marker struct {
 	ServiceSubnet     string `json:"serviceSubnet"`
 	// EtcdDataDir held no data before the first attempt. It is empty without a local etcd.
 	EtcdDataDir string `json:"etcdDataDir,omitempty"`
+	// FormerNames are those that earlier attempts gave the node, each with the time from which its certificate was valid.
+	FormerNames map[string]time.Time `json:"formerNames,omitempty"`
 }
 
 // Read returns the marker, or nil if there is none that this user may see.

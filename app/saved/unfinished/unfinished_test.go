@@ -1,6 +1,7 @@
 package unfinished
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 
@@ -25,7 +26,7 @@ func TestMarkerLastsFromWriteToRemove(t *testing.T) {
 	if err := want.Write(t.Context(), h); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := Read(h); err != nil || got == nil || *got != want {
+	if got, err := Read(h); err != nil || !reflect.DeepEqual(got, &want) {
 		t.Errorf("read back %v, %v", got, err)
 	}
 	if err := Remove(t.Context(), h); err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/samber/lo"
@@ -26,6 +27,18 @@ import (
 type exitCode int
 
 func (e exitCode) Error() string { return "exit status " + strconv.Itoa(int(e)) }
+
+// capture holds what a command would have printed. Phases that overlap may write to it at once.
+type capture struct {
+	mutex sync.Mutex
+	text  strings.Builder
+}
+
+func (c *capture) Write(data []byte) (int, error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.text.Write(data)
+}
 
 // finish returns the exit status.
 func (c *cli) finish(ctx context.Context, args []string, err error) int {
@@ -55,7 +68,7 @@ func (c *cli) showResult() error {
 	}
 	return show(c, output.Result{
 		Header: output.SlipwayKind("Result"), Invitation: c.result.Invitation, DryRun: c.dryRun,
-		Changes: c.changes(), Phases: c.result.Timings, Output: c.captured.String(),
+		Changes: c.changes(), Phases: c.result.Timings, Output: c.captured.text.String(),
 	}, "")
 }
 

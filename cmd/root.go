@@ -41,7 +41,7 @@ type cli struct {
 	started, shown bool
 	// document is standard output. With -o, Stdout is captured instead, and becomes a field of the document.
 	document io.Writer
-	captured strings.Builder
+	captured capture
 	result   *phases.Workflow
 	hosts    []*host.Host
 }

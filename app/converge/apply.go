@@ -147,6 +147,7 @@ func (c *Change) Resume(ctx context.Context, h *host.Host, credentials ...string
 	// A runtime that is down is named by the caller's wait.
 	runtime := cri.At(h, c.Node.Registration.CRISocket)
 	stale, _ := rollout.Stale(ctx, h, runtime, nil)
+	stale = append(stale, rollout.Misnamed(ctx, h, runtime, c.Node.Registration.Name)...)
 	if stale = c.toRestart(h, p, stale); len(stale) == 0 {
 		return kubelet.EnsureRunning(ctx, h, credentials...)
 	}

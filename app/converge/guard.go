@@ -136,7 +136,8 @@ func eachPod(check func(*replacement) (reason, fix string)) func(*replacement) (
 
 // hasOneManifest refuses to change a pod that another file defines too: the kubelet would go on running either.
 func hasOneManifest(r *replacement) (reason, fix string) {
-	if r.next == nil {
+	// To go back is no worse than to stay.
+	if r.next == nil || r.goesBack {
 		return "", ""
 	}
 	for _, path := range lo.Without(r.Facts.Manifests, manifest.Path(r.component)) {

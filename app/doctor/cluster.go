@@ -53,6 +53,9 @@ func judgeEtcd(members etcd.Members) []output.Finding {
 		case member.Learner:
 			findings = append(findings, found(Warning, "the member %s is a learner, so its join has not finished and no other can begin", member.Label()).
 				WithFix("run the same join again on that node, or %s", remove))
+		case member.Problem != nil && member.Own && members.HasQuorum():
+			findings = append(findings, found(Problem, "this node's member is not healthy, while the others have a quorum: %v", member.Problem).
+				WithFix("fix any problem above, and check the network to the others; if `slipway etcd member list` on one of them no longer has this member, %s", rejoin))
 		case member.Problem != nil && (!member.Answers || members.HasQuorum()):
 			findings = append(findings, found(Problem, "the member %s is not healthy: %v", member.Label(), member.Problem).
 				WithFix("run doctor on that node; if the node is gone for good, %s", remove))

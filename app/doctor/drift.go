@@ -94,6 +94,9 @@ func (e *exam) driftOfFiles(ctx context.Context, self *api.Node) (findings []out
 		return []output.Finding{found(Unknown, "cannot tell which files the config gives: %v", err)}
 	}
 	fix := reconfigure + lo.Ternary(wanted.Remembered, "", "; this node has no record of its patches, so name any with --patches")
+	if own, err := kubelet.Version(ctx, e.Host); err == nil && !self.ControlPlane && own.Version.Minor() < self.Release.Version.Minor() {
+		fix = "if this worker has not had its upgrade to " + self.Release.String() + ", run `slipway upgrade node`; otherwise " + fix
+	}
 	for _, file := range converge.Changed(e.Host, files) {
 		finding := found(Warning, "%s differs from the cluster's config", file.Path).WithFix("%s", fix)
 		finding.Evidence = e.changedLines(file)

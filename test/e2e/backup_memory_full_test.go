@@ -28,16 +28,16 @@ while status=$(grep -s -e VmHWM -e RssAnon /proc/$pid/status); do
 done
 wait $pid && echo $peak $anon`
 
-// Etcd's library maps the whole database, so only the anonymous memory of a restore can be flat.
 func TestBackupMemoryStaysFlat(t *testing.T) {
 	const allowance = 32 << 10
 	// Its gigabytes of writes would stall the etcd of any other test.
 	l := labtest.Alone(t)
 	node := l.Node(1)
-	node.Init("slipway", "--skip-phases", "addon")
+	node.WriteFile("/root/cluster.yaml", quotaConfig(4<<30, ""))
+	node.Init("slipway", "--config", "/root/cluster.yaml", "--skip-phases", "addon")
 	type usage struct{ peak, anon int }
 	first := map[string]usage{}
-	for _, values := range []int{100, 900} {
+	for _, values := range []int{200, 1800} {
 		backupFill(t, l, node, values)
 		for _, command := range []string{"create -y", "verify", "restore -y --roll-back"} {
 			result := node.Must(append([]string{"bash", "-c", backupGauge, "gauge", "slipway", "backup"}, append(strings.Fields(command), backupPath)...)...)
@@ -53,7 +53,7 @@ func TestBackupMemoryStaysFlat(t *testing.T) {
 			small, known := first[command]
 			if !known {
 				first[command] = now
-			} else if now.anon > small.anon+allowance || !strings.HasPrefix(command, "restore") && now.peak > small.peak+allowance {
+			} else if now.anon > small.anon+allowance || now.peak > small.peak+allowance {
 				t.Errorf("%s took %+v kB for the small database and %+v kB for the large one", command, small, now)
 			}
 		}

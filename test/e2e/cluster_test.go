@@ -187,7 +187,9 @@ func (s spine) runsAgain(t *testing.T) {
 	}
 	again(s.worker, s.join)
 	s.worker.WriteFile("/root/later/kubeletconfiguration.yaml", "maxPods: 7\n")
-	wantSuccess(t, s.worker.Run(append(slices.Clone(s.join), "--patches", "/root/later")...), "nothing was changed", "patches were not compared")
+	wantUntouched(t, s.worker, func() {
+		wantRefusal(t, s.worker.Run(append(slices.Clone(s.join), "--patches", "/root/later")...), `\| the patch kubeletconfiguration.yaml is new`, "slipway reconfigure")
+	})
 
 	host.Must(slices.Concat([]string{"slipway", "init", "phase", "kubeconfig", "super-admin"}, s.init[2:])...)
 	host.Must(slices.Concat([]string{"slipway", "init", "phase", "bootstrap-token"}, s.init[2:])...)

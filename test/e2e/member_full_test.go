@@ -10,7 +10,6 @@ import (
 	"slipway/test/labtest"
 )
 
-// Both halves follow docs/etcd.md command by command.
 func TestDeadMemberIsReplacedAndLostQuorumRecovered(t *testing.T) {
 	l := labtest.New(t)
 	first, second, third := l.Node(1), l.Node(2), l.Node(3)
@@ -30,14 +29,12 @@ func TestDeadMemberIsReplacedAndLostQuorumRecovered(t *testing.T) {
 	wantRefusal(t, first.RunInput("n\n", "slipway", "etcd", "member", "remove", "node3"), "not confirmed")
 	wantRefusal(t, first.Run("slipway", "etcd", "recover", "-y"), "needs no recovery")
 	first.Must("slipway", "etcd", "member", "remove", "node3", "--dry-run")
+	wantRefusal(t, first.Run("slipway", "etcd", "defrag", "-y"), "would cost etcd its quorum", "node3")
 	memberExpect(t, first, "node1=true node2=true node3=false")
 
-	t.Log(first.MustInput("y\n", "slipway", "etcd", "member", "remove", "node3"))
-	if again := first.Must("slipway", "etcd", "member", "remove", "node3", "-y"); !strings.Contains(again.Stdout, "nothing was changed") {
-		t.Errorf("a second removal: %s", again)
-	}
-	first.Must("kubectl", "delete", "node", "node3")
-	memberJoin(first, third)
+	openRunbook(t, "etcd.md", "Replace a dead member").on("a control-plane node that is left", first)
+	wantRefusal(t, first.Run("slipway", "etcd", "member", "remove", "node3", "-y"), "choose from node1, node2")
+	memberJoin(t, first, third)
 	memberExpect(t, third, "node1=true node2=true node3=true")
 	writer.AwaitWrites(3)
 
@@ -48,17 +45,18 @@ func TestDeadMemberIsReplacedAndLostQuorumRecovered(t *testing.T) {
 	third.Destroy()
 	memberExpect(t, second, "node1=false node2=false node3=false")
 	wantRefusal(t, second.Run("slipway", "etcd", "member", "remove", "node3", "-y"), "lost its quorum", "revive", "slipway etcd recover", "last resort")
-	t.Log(second.MustInput("y\n", "slipway", "etcd", "recover"))
+	book := openRunbook(t, "etcd.md", "Lost quorum")
+	book.on("each other member that still runs")
+	book.on("the survivor", second)
 	memberExpect(t, second, "node2=true")
 	second.Must("kubectl", "get", "configmap", "last-write")
 	writer.Verify(second)
 	second.Shell("test -s /var/lib/etcd/member.before-*/snap/db")
 	second.Must("slipway", "etcd", "recover", "-y")
 
-	second.Must("kubectl", "delete", "node", "node3")
 	first.PowerOn()
-	t.Log(first.Must("slipway", "reset", "--force"))
-	memberJoin(second, first)
+	book.on("each other control-plane machine", first)
+	memberJoin(t, second, first)
 	memberExpect(t, first, "node1=true node2=true")
 	first.AwaitReady("node1", "node2")
 }
@@ -83,20 +81,22 @@ func TestRecoveryOfASurvivorThatDoesNotAnswer(t *testing.T) {
 	memberExpect(t, first, "node1=true")
 	first.Must("kubectl", "--server", "https://"+first.APIEndpoint(), "get", "configmap", "last-write")
 
-	// The rollback in docs/etcd.md.
-	first.Shell(`mkdir /root/stopped
-		mv /etc/kubernetes/manifests/*.yaml /root/stopped/
-		flock /var/lib/etcd/member/snap/db true
-		mv /var/lib/etcd/member /var/lib/etcd/member.recovered
-		mv /var/lib/etcd/member.before-* /var/lib/etcd/member
-		mv /root/stopped/*.yaml /etc/kubernetes/manifests/`)
+	openRunbook(t, "etcd.md", "Undoing a recovery", "-TIME", "-*").on("the survivor", first)
 	second.PowerOn()
 	memberExpect(t, first, "node1=true node2=true")
 }
 
-func memberJoin(existing, joining *labtest.Host) {
-	key := strings.TrimSpace(existing.Must("slipway", "certs", "certificate-key").Stdout)
-	existing.Must("slipway", "init", "phase", "upload-certs", "--upload-certs", "--certificate-key", key)
-	printed := existing.Must("slipway", "token", "create", "--print-join-command")
-	joining.Must(joining.JoinCommand("slipway", printed, "--control-plane", "--certificate-key", key)...)
+func TestANodeWhoseMemberWasRemovedIsToldToJoinAgain(t *testing.T) {
+	l := labtest.New(t)
+	first, second := l.Node(1), l.Node(2)
+	first.Init("slipway", "--control-plane-endpoint", first.APIEndpoint())
+	memberJoin(t, first, second)
+	first.Must("slipway", "etcd", "member", "remove", "node2", "-y")
+	wantSuccess(t, first.Run("slipway", "etcd", "member", "remove", "node2", "-y"), "nothing was changed")
+	second.PowerOff()
+	second.PowerOn()
+	awaitDoctor(t, second, "etcd.*has been removed.*slipway reset.*join")
+	if said := second.Run("slipway", "doctor").Stdout; strings.Contains(said, "member remove") {
+		t.Errorf("doctor advises a second removal:\n%s", said)
+	}
 }

@@ -35,6 +35,8 @@ var intendedDifferences = []difference{
 	{`^1.31.* .*.env order`, `.* `, `.* `, "variables are sorted, as from 1.32"},
 	{`^1.3[67].* everything: .*etcd.yaml .*command (order|--feature-gates|--watch-progress|--experimental-)`, `.*`, `.*`, "a pinned etcd 3.5 gets flags that it has"},
 	{`/var/lib/kubelet/slipway-node.json`, absentValue, `.*`, "a node remembers its patches"},
+	{`ConfigMap kube-system/kubeadm-config .*slipway/patches.v1`, absentValue, `.*`, "a node that joins learns which patches the others have"},
+	{`^certs check-expiration.*(renewedBy|kubeletCertificates|row (KUBELET CERTIFICATE|kubelet\.))`, absentValue, `.*`, "every certificate is listed, with what renews it"},
 	{`--register-with-taints`, absentValue, `".*:No(Schedule|Execute).*"`, "a control-plane Node is never without its taints"},
 	{`addons.yaml DaemonSet kube-proxy .*readOnly`, `false`, absentValue, "the default is not written out"},
 	{`.shutdownGracePeriod$`, `"1m30s"`, `"90s"`, "the kubelet's settings keep their spelling"},

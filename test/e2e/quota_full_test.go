@@ -58,10 +58,12 @@ func TestALargerQuotaIsTheWayOutOfAFullEtcd(t *testing.T) {
 			wantOutput(t, first.Run("slipway", "doctor"), "quota-backend-bytes")
 
 			first.WriteFile("/root/cluster.yaml", quotaConfig(8*smallQuota, "controlPlaneEndpoint: 10.77.0.200:6443"))
-			wantSuccess(t, first.Run("slipway", "reconfigure", "--config", "/root/cluster.yaml", "--yes"), "Updated ConfigMap kube-system/kubeadm-config")
+			book := openRunbook(t, "etcd.md", "A larger quota")
+			wantSuccess(t, book.on("one control-plane node", first), "Updated ConfigMap kube-system/kubeadm-config")
 			var runs []*labtest.Process
+			others := book.next("each other")
 			for _, host := range hosts[1:] {
-				runs = append(runs, host.Start("slipway", "reconfigure", "--yes"))
+				runs = append(runs, host.Start("bash", "-c", "exec <<<y\n"+others))
 			}
 			waited := 0
 			for _, run := range runs {
@@ -77,6 +79,61 @@ func TestALargerQuotaIsTheWayOutOfAFullEtcd(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Etcd 3.5 tells its quota in another way than the later ones.
+func TestDefragmentationIsTheWayOutOfAFullHistory(t *testing.T) {
+	for version, count := range map[string]int{"1.33.4": 3, lab.NewestVersion(): 1} {
+		t.Run(version, func(t *testing.T) {
+			l := labtest.New(t)
+			var hosts []*labtest.Host
+			for number := range count {
+				hosts = append(hosts, l.Node(number+1, lab.WithVersion(version)))
+			}
+			first := hosts[0]
+			first.WriteFile("/root/cluster.yaml", quotaConfig(smallQuota, ""))
+			cluster := l.InitHA("slipway", hosts, "--config", "/root/cluster.yaml")
+			for _, host := range hosts[1:] {
+				cluster.JoinControlPlane("slipway", host)
+			}
+			fillAndDefragment(t, first, count)
+		})
+	}
+}
+
+func fillAndDefragment(t *testing.T, first *labtest.Host, members int) {
+	first.Shell(`head -c 700000 /dev/urandom >/root/value
+		churn() { kubectl create configmap passing --from-file /root/value && kubectl delete configmap passing; }
+		for i in $(seq 60); do churn; slipway doctor >/root/said || true; grep -q 'WARNING.*stops taking writes' /root/said && break; done
+		grep 'WARNING.*stops taking writes' /root/said && ! grep NOSPACE /root/said
+		for i in $(seq 60); do churn || exit 0; done; exit 1`)
+	wantExit(t, first.Run("slipway", "etcd", "member", "list"), 1, `IN USE +QUOTA +HEALTH`, `25\.0 MB +alarm NOSPACE, raised by node\d`, "slipway etcd defrag --compact")
+	listed := first.Run("slipway", "etcd", "member", "list", "-o", "json")
+	if wantExit(t, listed, 1, `"code": "EtcdUnhealthy"`); strings.Count(listed.Stdout, `"quotaBytes": 25000000`) != members || strings.Contains(listed.Stdout, `"healthy": true`) {
+		t.Errorf("want each member unhealthy, with its quota: %s", listed)
+	}
+	wantRefusal(t, first.RunInput("n\n", "slipway", "etcd", "defrag"), "nothing was changed")
+	wantSuccess(t, first.Run("slipway", "etcd", "defrag", "--compact", "--dry-run"), "Would defragment")
+	leader := first.Run("slipway", "etcd", "member", "list", "-o", "jsonpath={.members[?(@.leader==true)].name}").Stdout
+
+	result := openRunbook(t, "etcd.md", "A full database").on("a control-plane node", first)
+	wantSuccess(t, result, `Defragmented etcd member `+leader+`\n.*\n.*Removed etcd's NOSPACE alarm`)
+	if strings.Count(result.Stdout, "Defragmented") != members {
+		t.Errorf("want each member defragmented once: %s", result)
+	}
+	first.Must("kubectl", "create", "configmap", "after")
+
+	wantSuccess(t, askLocalEtcd(first, "maintenance/alarm", `{"action": "ACTIVATE", "memberID": "171", "alarm": "CORRUPT"}`))
+	wantExit(t, first.Run("slipway", "etcd", "member", "list"), 1, "CORRUPT, raised by the former member ab")
+	first.Must("slipway", "etcd", "defrag", "-y")
+	first.Must("slipway", "etcd", "member", "list")
+
+	// What is in use cannot be given back.
+	refilling := `for round in $(seq 9); do
+			for i in $(seq 60); do kubectl create configmap large-$round-$i --from-file /root/value || break; done
+			slipway etcd defrag --compact -y || exit
+		done`
+	wantRefusal(t, first.Run("bash", "-c", refilling), "the NOSPACE alarm stays", "quota-backend-bytes")
 }
 
 // restoreOnBlankHost replaces the only node by a new machine, and runs the restore there.
@@ -122,9 +179,13 @@ func TestWhatFittedBeforeARestoreFitsAfterIt(t *testing.T) {
 	}
 	size := func() string { return node.Must("stat", "--format=%s", "/var/lib/etcd/member/snap/db").Stdout }
 	t.Log("before:", size())
-	node.Must("slipway", "backup", "create", backupPath)
-	node, result := restoreOnBlankHost(l, node)
-	wantSuccess(t, result, "The control plane is up")
+	book := openRunbook(t, "backup.md", "From a backup to a blank machine", "/var/backups/cluster.tar.gz", backupPath)
+	book.on("a live control-plane node", node)
+	archive := node.ReadFile(backupPath)
+	node.Destroy()
+	node = l.Node(1)
+	node.WriteFile(backupPath, archive)
+	wantSuccess(t, book.on("a blank machine", node), "The control plane is up")
 	node.Must("kubectl", "create", "configmap", "after")
 	node.Must("kubectl", "get", "configmap", "large-0", "large-429")
 	wantSuccess(t, node.Run("slipway", "etcd", "member", "list"), "healthy")

@@ -65,7 +65,7 @@ func pullThroughFaults(t *testing.T, host *labtest.Host, registry *lab.Registry)
 		case <-request.Context().Done():
 		}
 	}))
-	awaitPrinted(t, pulling, "Still pulling "+lab.RegistryHost)
+	awaitPrinted(t, pulling, "still working to pull "+lab.RegistryHost)
 	close(resume)
 	wantSuccess(t, pulling.Wait(), "Pulled "+lab.RegistryHost+"/kube-apiserver", "Pulled "+lab.RegistryHost+"/kube-proxy")
 }

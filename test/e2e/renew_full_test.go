@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,14 +35,37 @@ controllerManager: {extraArgs: [{name: controllers, value: "*,bootstrapsigner,to
 		t.Fatal("the API answers although its certificate has expired")
 	}
 
-	result := node.Run("slipway", "certs", "renew", "all", "--restart")
-	t.Logf("renewal took %.1f s", result.Duration.Seconds())
+	result := openRunbook(t, "certificates.md", "When they have expired").on("each control-plane node", node)
 	wantSuccess(t, result, "Wrote /var/lib/kubelet/pki/kubelet-client-current.pem")
 	wantServedCertificates(t, node)
 	node.Must("kubectl", "get", "configmap", "kept")
 	node.Must("kubectl", "--kubeconfig", "/etc/kubernetes/kubelet.conf", "get", "node", "node1")
 	node.Must("slipway", "certs", "check-expiration", "--fail-within", "300d")
 	node.AwaitReady("node1")
+	wantSuccess(t, node.Run("slipway", "certs", "check-expiration"), `(?m)^kubelet\.conf .* the kubelet`, `(?m)^kubelet\.crt .*next start, once you delete it`, "renewed by `slipway certs renew`")
+}
+
+func TestAWorkerWithAnExpiredCertificateComesBack(t *testing.T) {
+	l := labtest.New(t)
+	first, worker := l.Node(1), l.Node(2)
+	first.Init("slipway").JoinWorker("slipway", worker)
+	uid := func() string {
+		return first.Must("kubectl", "get", "node", "node2", "-o", "jsonpath={.metadata.uid}").Stdout
+	}
+	before := uid()
+	worker.Must("systemctl", "stop", "kubelet")
+	worker.WriteFile("/var/lib/kubelet/pki/kubelet-client-expired.pem", first.Shell(`cd /etc/kubernetes/pki; openssl ecparam -name prime256v1 -genkey -noout >/root/key
+		openssl req -new -key /root/key -subj /O=system:nodes/CN=system:node:node2 | openssl x509 -req -CA ca.crt -CAkey ca.key -set_serial 2 -days -1; cat /root/key`).Stdout)
+	worker.Shell("ln -sf kubelet-client-expired.pem /var/lib/kubelet/pki/kubelet-client-current.pem; systemctl start kubelet")
+	awaitDoctor(t, worker, "kubeconfigs: .*expired")
+	first.Must("kubectl", "wait", "node/node2", "--for=condition=Ready=Unknown", "--timeout=2m")
+
+	book := openRunbook(t, "certificates.md", "A worker whose certificate has expired")
+	arguments := strings.TrimPrefix(lastLine(book.on("a control-plane node", first).Stdout), "slipway join")
+	runAgreeing(t, worker, strings.Replace(book.next("the worker"), " ...", arguments, 1))
+	if first.AwaitReady("node1", "node2"); uid() != before {
+		t.Error("the Node is a new one")
+	}
 }
 
 func TestRenewalOnAFullDiskChangesNothing(t *testing.T) {

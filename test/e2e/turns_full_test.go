@@ -124,18 +124,14 @@ func (p controlPlanePair) upgradeAndGoBack(t *testing.T) {
 	wantSuccess(t, p.second.Run("slipway", "upgrade", "rollback", "--yes"), `back at Kubernetes v1\.33\.4`)
 }
 
-// recoverAndRejoin follows docs/etcd.md command by command.
+// The etcd that has stayed after the rollback is newer than that of the cluster's version.
 func (p controlPlanePair) recoverAndRejoin(t *testing.T) {
-	// A node that joins after a rollback needs the etcd that has stayed.
-	p.first.Must("slipway", "upgrade", "apply", "1.34.3", "--yes")
-	p.second.Shell(`mv /etc/kubernetes/manifests/etcd.yaml /root/
-		flock /var/lib/etcd/member/snap/db true`)
+	book := openRunbook(t, "etcd.md", "Lost quorum", "node3", "node2")
+	book.on("each other member that still runs", p.second)
 	memberExpect(t, p.first, "node1=false node2=false")
-	p.first.Must("slipway", "etcd", "recover", "--yes")
-	p.second.Shell(`systemctl stop kubelet
-		mv /root/etcd.yaml /etc/kubernetes/manifests/
-		slipway reset --force`)
-	memberJoin(p.first, p.second)
+	book.on("the survivor", p.first)
+	book.on("each other control-plane machine", p.second)
+	wantSuccess(t, memberJoin(t, p.first, p.second), `this member gets 3\.6\.5-0 too`)
 	memberExpect(t, p.second, "node1=true node2=true")
 }
 

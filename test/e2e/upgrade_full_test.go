@@ -81,12 +81,6 @@ func TestUpgradeThroughEveryMinor(t *testing.T) {
 	writer := host.StartWriter()
 	for i, version := range versions[1:] {
 		apply := []string{"slipway", "upgrade", "apply", version, "-y"}
-		if version == "1.37.2" {
-			wantUntouched(t, host, func() {
-				wantRefusal(t, host.Run(apply...), "etcd 3.7.0 has no --experimental-watch", "use watch-progress")
-			})
-			host.Shell(`kubectl -n kube-system get configmap kubeadm-config -o yaml | sed 's/experimental-watch/watch/' | kubectl replace -f -`)
-		}
 		t.Logf("%s took %.1f s", version, host.Must(apply...).Duration.Seconds())
 		wantUpgraded(t, host, "v"+version)
 		wantText(t, "etcd's manifest", host.ReadFile(etcdManifest), "watch-progress-notify-interval=7s")
@@ -97,8 +91,16 @@ func TestUpgradeThroughEveryMinor(t *testing.T) {
 		writer.AwaitWrites(5)
 		host.Must(apply...)
 		wantUpgraded(t, host, "v"+version)
-		replaceKubelet(t, host, host, version)
+		if version == "1.36.3" {
+			wantUntouchedOf(t, host, "etcd|kube-apiserver", func() {
+				wantRefusal(t, host.Run("slipway", "upgrade", "apply", "1.37.2", "-y"), "etcd 3.7.0 has no --experimental-watch", "use watch-progress")
+			})
+			host.Shell(`kubectl -n kube-system get configmap kubeadm-config -o yaml | sed 's/experimental-watch/watch/' | kubectl replace -f -`)
+		}
+		// The next upgrade begins at once, and so meets the new kubelet's replacement of the static pods.
+		installKubelet(host, version)
 	}
+	awaitPodsReplaced(t, host)
 	writer.Verify(host)
 	wantSuccess(t, host.Run("slipway", "etcd", "member", "list"), ` 3\.7\.`)
 	after := objects()

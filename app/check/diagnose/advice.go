@@ -28,6 +28,8 @@ func flagsOf(component release.Component) string {
 	return configSections[component] + ".extraArgs, a patch, or " + manifest.Path(component)
 }
 
+var memberRemoved = regexp.MustCompile(`the member has been permanently removed from the cluster`)
+
 // hints only sharpen the next step. A failure is found, and quoted, whether or not one of them fits.
 var hints = []struct {
 	sign *regexp.Regexp
@@ -35,8 +37,7 @@ var hints = []struct {
 }{
 	{regexp.MustCompile(`unknown (shorthand )?flag|flag provided but not defined|invalid (argument|value) .* for .*flag`),
 		"correct or remove that flag where it is set: {flags}"},
-	{regexp.MustCompile(`permanently removed from the cluster|member has been removed`),
-		"this node's member has been removed from etcd, and cannot return with its data: run `slipway reset` here, and join the node again"},
+	{memberRemoved, "this node's member has been removed from etcd, and cannot return with its data: run `slipway reset` here, and join the node again"},
 	{regexp.MustCompile(`no space left|disk quota exceeded|database space exceeded`), "free some space on that disk (see df -h and df -i)"},
 	{regexp.MustCompile(`address already in use`), "stop the process that holds that port (see ss -ltnp), or choose another port"},
 	{regexp.MustCompile(`cannot assign requested address`), "advertise an address that this machine has (see ip address), or give it that address again"},

@@ -107,7 +107,12 @@ func (w *watcher) rememberCrashes(component release.Component, runs []cri.Contai
 }
 
 func (w *watcher) readCrash(run cri.Container) crash {
-	words := lastWords(w.log(run))
+	log := w.log(run)
+	words := lastWords(log)
+	// Etcd says this once, and then shuts down as if all were well.
+	if line, removed := lo.Find(log, memberRemoved.MatchString); removed {
+		words = []string{memberRemoved.FindString(line)}
+	}
 	if run.Message != "" {
 		words = append(words, presentable(run.Message))
 	}

@@ -128,6 +128,7 @@ func (r *Runtime) Containers(ctx context.Context, component release.Component) (
 
 // Process is what a container was started with. What the runtime does not tell is empty.
 type Process struct {
+	// Image is any of that image's names.
 	Image string
 	Args  []string
 }
@@ -140,7 +141,7 @@ func (r *Runtime) Process(ctx context.Context, container Container) (Process, er
 	}
 	// CRI leaves this text to each runtime.
 	_ = json.Unmarshal([]byte(detail.GetInfo()["info"]), &info)
-	return Process{Image: detail.GetStatus().GetImage().GetUserSpecifiedImage(), Args: info.RuntimeSpec.Process.Args}, err
+	return Process{Image: detail.GetStatus().GetImage().GetImage(), Args: info.RuntimeSpec.Process.Args}, err
 }
 
 // Stop sends the container its stop signal, and kills it if it is still there after grace.

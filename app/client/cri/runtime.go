@@ -118,6 +118,12 @@ func (r *Runtime) HasImage(ctx context.Context, image string) (bool, error) {
 	return response.GetImage() != nil, err
 }
 
+// ImageID returns "" for an image that the runtime lacks, or if it does not answer.
+func (r *Runtime) ImageID(ctx context.Context, image string) string {
+	response, _ := r.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image}})
+	return response.GetImage().GetId()
+}
+
 // Pull fetches an image.
 func (r *Runtime) Pull(ctx context.Context, h *host.Host, image string) error {
 	return h.Apply(ctx, host.Change{Verb: host.Pull, Target: image}, func() error {

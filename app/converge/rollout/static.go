@@ -107,6 +107,14 @@ func Unstarted(ctx context.Context, h *host.Host, runtime *cri.Runtime, kubeletS
 	})
 }
 
+// Misnamed lists the components that have a pod from when the node had another name. It would keep its ports beside the new one.
+func Misnamed(ctx context.Context, h *host.Host, runtime *cri.Runtime, nodeName string) []release.Component {
+	return slices.DeleteFunc(manifest.Present(h), func(component release.Component) bool {
+		pods, _ := runtime.StaticPods(ctx, component)
+		return !slices.ContainsFunc(pods, func(pod cri.Pod) bool { return pod.Name != string(component)+"-"+nodeName })
+	})
+}
+
 func lastChange(h *host.Host, component release.Component, only []string) time.Time {
 	inputs := []string{manifest.Path(component)}
 	if pod, err := manifest.Read(h, component); err == nil {
@@ -142,8 +150,10 @@ func Differs(ctx context.Context, h *host.Host, socket string, component release
 		return ""
 	}
 	process, _ := runtime.Process(ctx, running)
-	if tag := api.ImageTag(process.Image); process.Image != "" && tag != manifest.Tag(pod) {
-		return "it has the image " + process.Image
+	if process.Image != "" && api.ImageTag(process.Image) != manifest.Tag(pod) {
+		if have, wanted := runtime.ImageID(ctx, process.Image), runtime.ImageID(ctx, manifest.Container(pod).Image); have != "" && wanted != "" && have != wanted {
+			return "it has the image " + process.Image
+		}
 	}
 	// The kubelet expands variables in a flag, and an image's own entry point may add any.
 	wanted := manifest.Args(pod).Strings()

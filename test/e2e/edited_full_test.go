@@ -66,7 +66,8 @@ func (e edited) copiedManifest(t *testing.T) {
 	wantRefusal(t, result, `the kube-apiserver that runs is not the one of .*: it has the image .*v1\.33\.4`)
 	wantSuccess(t, e.Run("kubectl", "-n", "kube-system", "get", "configmap", "kubeadm-config", "-o", "yaml"), "kubernetesVersion: v1.33.4")
 	wantText(t, "the API server's manifest", e.ReadFile(apiServerManifest), `v1\.33\.4`)
-	e.Shell("systemctl stop kubelet; rm /etc/kubernetes/manifests/*.bak; systemctl start kubelet")
+	e.Shell("systemctl stop kubelet; rm /etc/kubernetes/manifests/*.bak; : >/root/copy; systemctl start kubelet")
+	awaitPodsReplaced(t, e.Host)
 	awaitDoctor(t, e.Host)
 }
 

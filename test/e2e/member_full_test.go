@@ -48,6 +48,9 @@ func TestDeadMemberIsReplacedAndLostQuorumRecovered(t *testing.T) {
 	book := openRunbook(t, "etcd.md", "Lost quorum")
 	book.on("each other member that still runs")
 	book.on("the survivor", second)
+	if holder := second.Run("kubectl", "-n", "kube-system", "get", "lease", "kube-controller-manager", "-o", "jsonpath={.spec.holderIdentity}"); strings.HasPrefix(holder.Stdout, "node1") {
+		t.Errorf("a join would wait for the lease of a node that is gone: %s", holder)
+	}
 	memberExpect(t, second, "node2=true")
 	second.Must("kubectl", "get", "configmap", "last-write")
 	writer.Verify(second)

@@ -70,6 +70,17 @@ func (c *Client) Delete(ctx context.Context, h *host.Host, object Object) (found
 	})
 }
 
+// DeleteUnlessChanged removes an object that has been read, and leaves it if it has been written since.
+func (c *Client) DeleteUnlessChanged(ctx context.Context, h *host.Host, object Object) error {
+	read := Generic(object)
+	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: new(object.GetResourceVersion())}}
+	return h.Apply(ctx, host.Change{Verb: host.Delete, Target: describe(read)}, func() error {
+		return c.Call(ctx, h, describe(read), func(ctx context.Context) error {
+			return utilerrors.FilterOut(c.resource(read).Delete(ctx, read.GetName(), options), apierrors.IsNotFound, apierrors.IsConflict)
+		})
+	})
+}
+
 // YAML renders an object with its apiVersion and kind.
 func YAML(object Object) string { return render(Generic(object)) }
 

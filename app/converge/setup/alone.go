@@ -6,10 +6,12 @@ import (
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
+	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/client/cluster"
 	"slipway/app/client/cri"
@@ -39,13 +41,16 @@ func StartControlPlane(ctx context.Context, h *host.Host) error {
 }
 
 // ReleaseOtherNodes says of the other control-plane Nodes what the controller manager would after
-// a minute. Until then they count as Ready, and no machine could join under their names.
+// a minute. Until then they count as Ready, and no machine could join under their names. It also ends their leaderships.
 func (s *Setup) ReleaseOtherNodes(ctx context.Context, h *host.Host, kubeconfigPath string) error {
 	if h.DryRun() || s.Node.Cluster.Etcd.External != nil || !h.Exists(kubeconfigPath) {
 		return nil
 	}
 	client, err := cluster.Open(h, kubeconfigPath, s.Node.Timeouts.KubernetesAPICall.Duration)
 	if err != nil {
+		return err
+	}
+	if err := s.releaseLeases(ctx, h, client); err != nil {
 		return err
 	}
 	var others, ready []string
@@ -76,5 +81,21 @@ func (s *Setup) ReleaseOtherNodes(ctx context.Context, h *host.Host, kubeconfigP
 	}
 	h.Log.Infof("Without an etcd member now: %s. Run `slipway reset` on each before it serves again, then `slipway join --control-plane`; "+
 		"delete the Node of one that is gone for good", strings.Join(others, ", "))
+	return nil
+}
+
+// releaseLeases ends the leadership of the processes that the data remembers. None of them runs any more, and the new
+// controller manager would otherwise sign nothing for a node that joins until it had watched the lease run out.
+func (s *Setup) releaseLeases(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	for _, component := range []release.Component{release.ControllerManager, release.Scheduler} {
+		lease := &coordinationv1.Lease{ObjectMeta: cluster.System(string(component))}
+		found, err := client.Get(ctx, h, lease)
+		if found && lease.Spec.RenewTime != nil && lease.Spec.RenewTime.Time.Before(s.Started) {
+			err = client.DeleteUnlessChanged(ctx, h.Quietly(), lease)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	return nil
 }

@@ -101,8 +101,9 @@ func (e edited) fullDisk(t *testing.T) {
 	const saved = "/etc/kubernetes/tmp"
 	e.Shell(`mv ` + saved + ` /root/saved; mkdir ` + saved + `; mount -t tmpfs -o size=64m tmpfs ` + saved + `; cp -a /root/saved/. ` + saved + `
 		mkdir ` + saved + `/kubeadm-backup-etcd; ! cat /dev/zero >` + saved + `/kubeadm-backup-etcd/filler`)
+	wantRefusal(t, e.Run("slipway", "upgrade", "rollback", "-y"), "no space left", "fix: free some room.*slipway prune")
+	wantServing(t, e.Host, "v1.34.3")
 	wantUntouched(t, e.Host, func() {
-		wantRefusal(t, e.Run("slipway", "upgrade", "rollback", "-y"), "no space left", "fix: free some room.*slipway prune")
 		wantDoctorSays(t, e.Host, "WARNING +saved .*\n.*slipway prune")
 		wantRefusal(t, e.RunInput("n\n", "slipway", "prune"), "nothing was changed")
 	})

@@ -1,4 +1,4 @@
-package leftover_test
+package prune_test
 
 import (
 	"path/filepath"

@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/api"
+	"slipway/app/base/report"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/pki"
 )
@@ -29,11 +31,14 @@ func (c *cli) kubeconfigUser() *cobra.Command {
 	cmd.Flags().StringSliceVar(&identity.Organizations, "org", nil, "The user's groups")
 	bearer := cmd.Flags().String("token", "", "A token to use instead of a certificate")
 	validity := new(api.DefaultCertValidity)
-	cmd.Flags().Var(positive(validity), "validity-period", "How long the certificate is valid")
+	cmd.Flags().Var(period{target: validity, anySign: true}, "validity-period", "How long the certificate is valid")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c.printer.KeepStdoutClean()
 		if err := required(cmd, "client-name"); err != nil {
 			return err
+		}
+		if *validity <= 0 {
+			return report.Usage.WithFix(errors.New("--validity-period is not positive"), "write a time such as 30d")
 		}
 		h := c.host("kubeconfig")
 		node, err := s.givenOrInstalled(cmd.Context(), h, kubeconfig.AdminPath, true)

@@ -36,7 +36,7 @@ func (c *cli) nodeIssue() *cobra.Command {
 	cmd.Flags().StringVar(&file.path, "inventory", "", inventoryUsage)
 	out := cmd.Flags().String("out", "", "The identity file to write, or - for standard output")
 	validity := new(time.Duration)
-	cmd.Flags().Var(positive(validity), "validity-period", "How long both certificates are valid (default: the cluster's certificateValidityPeriod)")
+	cmd.Flags().Var(period{target: validity, anySign: true}, "validity-period", "How long both certificates are valid (default: the cluster's certificateValidityPeriod)")
 	s := newSettings(cmd.Flags(), initKinds...)
 	s.certDirFlag()
 	s.text("control-plane-endpoint", "", "Where the worker reaches the API, as HOST or HOST:PORT", inCluster("controlPlaneEndpoint"),
@@ -46,6 +46,9 @@ func (c *cli) nodeIssue() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := required(cmd, "inventory", "out"); err != nil {
 			return err
+		}
+		if cmd.Flag("validity-period").Changed && *validity <= 0 {
+			return report.Usage.WithFix(errors.New("--validity-period is not positive"), "write a time such as 30d")
 		}
 		if *out == "-" {
 			c.printer.KeepStdoutClean()

@@ -12,7 +12,7 @@ import (
 // period is the value of every flag that takes a duration. It may also be written in days.
 type period struct {
 	target *time.Duration
-	// anySign leaves zero and less to the validation of the config.
+	// anySign leaves it to the command to judge zero and less.
 	anySign bool
 }
 
@@ -36,7 +36,7 @@ func (p period) Set(text string) error {
 }
 
 func (p period) String() string {
-	return lo.Ternary(*p.target == 0 && !p.anySign, "", p.target.String())
+	return lo.Ternary(*p.target == 0, "0", p.target.String())
 }
 
 func (period) Type() string { return "duration" }

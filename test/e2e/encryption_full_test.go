@@ -37,10 +37,12 @@ apiServer:
 
 	wantUntouched(t, node, func() {
 		wantRefusal(t, reconfigure("strict", "").Wait(), "could not read the Secrets that are stored unencrypted", "identity: {}")
+		wantRefusal(t, reconfigure("absent", "").Wait(), "would need /srv/keys/absent", "nothing was changed")
 	})
 
 	// An API server that never started has encrypted nothing.
-	wantRefusal(t, reconfigure("absent", "").Wait(), "back as it was", "/keys/absent")
+	node.WriteFile("/srv/keys/broken", strings.Replace(readingPlain, "EncryptionConfiguration", "Misspelt", 1))
+	wantRefusal(t, reconfigure("broken", "").Wait(), "back as it was", "/keys/broken")
 	wantExit(t, node.Run("slipway", "reconfigure", "--dry-run", "--exit-code"), 0, "as the config says")
 
 	// The API server serves, and then an add-on fails. Paused, the command leaves time for a Secret.

@@ -59,6 +59,7 @@ func TestDeadMemberIsReplacedAndLostQuorumRecovered(t *testing.T) {
 
 	first.PowerOn()
 	book.on("each other control-plane machine", first)
+	book.on("the survivor", second)
 	memberJoin(t, second, first)
 	memberExpect(t, first, "node1=true node2=true")
 	first.AwaitReady("node1", "node2")

@@ -131,6 +131,7 @@ func (p controlPlanePair) recoverAndRejoin(t *testing.T) {
 	memberExpect(t, p.first, "node1=false node2=false")
 	book.on("the survivor", p.first)
 	book.on("each other control-plane machine", p.second)
+	book.on("the survivor", p.first)
 	wantSuccess(t, memberJoin(t, p.first, p.second), `this member gets 3\.6\.5-0 too`)
 	memberExpect(t, p.second, "node1=true node2=true")
 }

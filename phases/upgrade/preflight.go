@@ -153,7 +153,8 @@ func (s *Upgrade) check(ctx context.Context, h *host.Host) error {
 			preflight.Check{Name: "CoreDNSMigration", Run: s.checkingDNS(corefileMigrates)})
 	}
 	if err := preflight.Run(ctx, h, checks, s.Options.IgnorePreflightErrors); err != nil {
-		return err
+		// A copy of a manifest may be why a component is not healthy.
+		return errors.Join(err, plan.Refuse(converge.Start))
 	}
 	return s.checkEtcd(ctx, h, plan)
 }

@@ -49,7 +49,9 @@ func (e edited) behindDeadProxy(t *testing.T) {
 func (e edited) copiedManifest(t *testing.T) {
 	const saved = "/etc/kubernetes/manifests/kube-apiserver.yaml.bak"
 	e.Must("cp", "-p", apiServerManifest, saved)
-	// The kubelet itself replaces the API server when it sees the copy, and the others then lose their leases.
+	// The kubelet itself may replace the API server when it sees the copy, and the others then lose their leases.
+	e.Must("systemctl", "restart", "kubelet")
+	awaitPodsReplaced(t, e.Host)
 	wantUntouchedOf(t, e.Host, "etcd", func() {
 		wantRefusal(t, e.Run("slipway", "upgrade", "apply", "1.34.3", "-y"), saved+" also defines the pod kube-apiserver", "move the copy")
 		wantRefusal(t, e.Run("slipway", "upgrade", "apply", "1.34.3", "-y", "--skip-phases=preflight"), saved)

@@ -2,7 +2,6 @@
 package reconfigure
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -210,7 +209,10 @@ func (s *Reconfigure) applyAll(ctx context.Context, h *host.Host, plan *converge
 
 func (s *Reconfigure) finish(ctx context.Context, h *host.Host) error {
 	if s.PatchesGiven {
-		if err := cmp.Or(s.Remember(ctx, h), converge.NotePatches(ctx, h, s.Client, s.Description)); err != nil {
+		if err := s.Remember(ctx, h); err != nil {
+			return err
+		}
+		if err := converge.NotePatches(ctx, h, s.Client, s.Description); err != nil {
 			return err
 		}
 	}

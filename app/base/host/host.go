@@ -54,12 +54,21 @@ const (
 	Approve    Verb = "approve"
 	Compact    Verb = "compact"
 	Defragment Verb = "defragment"
+	Download   Verb = "download"
+	Import     Verb = "import"
+	Pin        Verb = "pin"
+	Unpin      Verb = "unpin"
+	Load       Verb = "load"
+	Set        Verb = "set"
+	Enable     Verb = "enable"
+	Disable    Verb = "disable"
 )
 
 var pastTense = map[Verb]string{
 	Write: "Wrote", Remove: "Removed", Move: "Moved", Create: "Created", Update: "Updated", Delete: "Deleted",
 	Pull: "Pulled", Start: "Started", Stop: "Stopped", Restart: "Restarted", Add: "Added", Promote: "Promoted",
-	Unmount: "Unmounted", Approve: "Approved", Compact: "Compacted", Defragment: "Defragmented",
+	Unmount: "Unmounted", Approve: "Approved", Compact: "Compacted", Defragment: "Defragmented", Download: "Downloaded",
+	Import: "Imported", Pin: "Pinned", Unpin: "Unpinned", Load: "Loaded", Set: "Set", Enable: "Enabled", Disable: "Disabled",
 }
 
 // Change is one difference between what exists and what should.

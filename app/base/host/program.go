@@ -2,9 +2,11 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -12,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"slipway/app/base/report"
 )
 
 // programTimeout bounds a program that hangs. It is longer than systemd takes to kill a unit.
@@ -36,12 +40,32 @@ func (h *Host) Run(ctx context.Context, change Change, input, program string, ar
 	})
 }
 
+// Feed is Run for an input that is too large for memory, and that may therefore take any time.
+func (h *Host) Feed(ctx context.Context, change Change, fill func(io.Writer) error, program string, args ...string) error {
+	return h.Apply(ctx, change, func() error {
+		reader, writer := io.Pipe()
+		filled := make(chan error, 1)
+		go func() {
+			err := fill(writer)
+			writer.CloseWithError(err)
+			filled <- report.Except(err, io.ErrClosedPipe)
+		}()
+		_, err := run(ctx, reader, program, args...)
+		_ = reader.Close()
+		return cmp.Or(<-filled, err)
+	})
+}
+
 func pipe(ctx context.Context, input, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, programTimeout)
 	defer cancel()
+	return run(ctx, strings.NewReader(input), program, args...)
+}
+
+func run(ctx context.Context, input io.Reader, program string, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(ctx, program, args...)
-	command.Stdin, command.Stdout, command.Stderr = strings.NewReader(input), &stdout, &stderr
+	command.Stdin, command.Stdout, command.Stderr = input, &stdout, &stderr
 	// A Ctrl-C is for slipway, which decides through ctx what it may cut short.
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	command.WaitDelay = time.Second
@@ -80,19 +104,28 @@ func (h *Host) Service(ctx context.Context, name string) (Service, error) {
 	return Service{}, ErrNoInitSystem
 }
 
-// ControlService starts, stops or restarts a service.
+// ControlService starts, stops or restarts a service whose name takes an article, as "the kubelet" does.
 func (h *Host) ControlService(ctx context.Context, verb Verb, name string) error {
-	change := Change{Verb: verb, Target: "the " + name}
+	return h.ChangeService(ctx, Change{Verb: verb, Target: "the " + name}, name)
+}
+
+// ChangeService gives the change's verb to the init system. Only systemd can also enable and disable.
+func (h *Host) ChangeService(ctx context.Context, change Change, name string) error {
 	if !h.HasProgram("systemctl") && h.HasProgram("rc-service") {
-		return h.Run(ctx, change, "", "rc-service", name, string(verb))
+		return h.Run(ctx, change, "", "rc-service", name, string(change.Verb))
 	}
-	// A reload is slow, and only needed after a unit file has changed.
+	if err := h.ReloadUnit(ctx, name); err != nil {
+		return err
+	}
+	return h.Run(ctx, change, "", "systemctl", string(change.Verb), name)
+}
+
+// ReloadUnit makes systemd read a unit's files if they have changed. It asks first, since a reload is slow.
+func (h *Host) ReloadUnit(ctx context.Context, name string) (err error) {
 	if stale, _ := h.Output(ctx, "systemctl", "show", "--property=NeedDaemonReload", name); strings.Contains(stale, "=yes") && !h.dryRun {
-		if _, err := pipe(ctx, "", "systemctl", "daemon-reload"); err != nil {
-			return err
-		}
+		_, err = pipe(ctx, "", "systemctl", "daemon-reload")
 	}
-	return h.Run(ctx, change, "", "systemctl", string(verb), name)
+	return err
 }
 
 func (h *Host) systemdService(ctx context.Context, name string) (Service, error) {

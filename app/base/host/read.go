@@ -1,7 +1,10 @@
 package host
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -39,6 +42,26 @@ func (h *Host) Exists(path string) bool {
 	}
 	_, err := os.Stat(h.Path(path))
 	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Sum returns the SHA-256 of a file in hex. It is "" for anything but a regular file, and the error for an absent one matches fs.ErrNotExist.
+func (h *Host) Sum(path string) (string, error) {
+	if info, err := os.Lstat(h.Path(path)); err != nil || !info.Mode().IsRegular() {
+		return "", err
+	}
+	file, err := os.Open(h.Path(path))
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	return SumOf(file)
+}
+
+// SumOf returns the SHA-256 of a stream in hex.
+func SumOf(content io.Reader) (string, error) {
+	hash := sha256.New()
+	_, err := io.Copy(hash, content)
+	return hex.EncodeToString(hash.Sum(nil)), err
 }
 
 // ModTime returns when a file last changed, or the zero time if it is absent.

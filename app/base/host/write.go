@@ -15,10 +15,11 @@ import (
 	"slipway/app/base/report"
 )
 
-// The two modes of files.
+// The modes of files.
 const (
 	Private fs.FileMode = 0o600
 	Public  fs.FileMode = 0o644
+	Program fs.FileMode = 0o755
 )
 
 // File is what a file should hold.
@@ -97,6 +98,17 @@ func (f File) fill(w io.Writer) error {
 // WriteStream writes a file that is too large for memory. It appears whole or not at all.
 func (h *Host) WriteStream(ctx context.Context, path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	return h.Apply(ctx, Change{Verb: Write, Target: path}, func() error { return replace(h.Path(path), mode, fill) })
+}
+
+// Extend goes on with a file that a killed run may have begun, and creates it otherwise. Only its content tells whether it is whole.
+func (h *Host) Extend(ctx context.Context, change Change, path string, fill func(*os.File) error) error {
+	return h.Apply(ctx, change, func() error {
+		file, err := os.OpenFile(h.Path(path), os.O_RDWR|os.O_CREATE|os.O_APPEND, Private)
+		if err != nil {
+			return err
+		}
+		return errors.Join(fill(file), file.Close())
+	})
 }
 
 // MakeDir creates a directory and its parents, unless it exists.

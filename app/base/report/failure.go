@@ -38,6 +38,8 @@ const (
 	EtcdUnhealthy   Code = "EtcdUnhealthy"
 	ProxyFailed     Code = "ProxyFailed"
 	DiskFull        Code = "DiskFull"
+	InvalidBundle   Code = "InvalidBundle"
+	DownloadFailed  Code = "DownloadFailed"
 	Timeout         Code = "Timeout"
 	Interrupted     Code = "Interrupted"
 	Failed          Code = "Failed"

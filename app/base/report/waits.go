@@ -27,6 +27,7 @@ type Wait struct {
 	since time.Time
 	// The printer's mutex guards these.
 	seen     string
+	progress string
 	reminder *time.Timer
 }
 
@@ -51,6 +52,13 @@ func (w *Wait) Saw(reason error) {
 	w.log.printer.mutex.Lock()
 	defer w.log.printer.mutex.Unlock()
 	w.seen = reason.Error()
+}
+
+// Progress says how far the work has come. It also shows on the live line.
+func (w *Wait) Progress(text string) {
+	w.log.printer.mutex.Lock()
+	defer w.log.printer.mutex.Unlock()
+	w.seen, w.progress = text, text
 }
 
 // End ends the wait.
@@ -93,6 +101,9 @@ func (p *Printer) draw(w *Wait) bool {
 	position := slices.Index(p.waits, w)
 	if position == 0 {
 		text := fmt.Sprintf("%.0fs %s", time.Since(w.since).Seconds(), w.doing)
+		if i := slices.IndexFunc(p.waits, func(each *Wait) bool { return each.progress != "" }); i >= 0 {
+			text = fmt.Sprintf("%.0fs %s: %s", time.Since(w.since).Seconds(), p.waits[i].doing, p.waits[i].progress)
+		}
 		if width, _, err := term.GetSize(p.terminal); err == nil && width > 1 && len(text) >= width {
 			text = text[:width-1]
 		}

@@ -19,8 +19,8 @@ func (c *cli) init() *cobra.Command {
 		Short: "Make this machine the first control-plane node of a new cluster",
 		Long: "Make this machine the first control-plane node of a new cluster.\n\n" +
 			"It is safe to run again: it finishes an attempt that failed or was killed, and changes nothing on a node that is finished.",
-		Example: `  # One control-plane node
-  slipway init --pod-network-cidr 10.244.0.0/16
+		Example: `  # One control-plane node, with a pod network
+  slipway init --pod-network flannel
 
   # The first of several, behind a load balancer
   slipway init --control-plane-endpoint api.example.com:6443 --upload-certs`,
@@ -28,6 +28,7 @@ func (c *cli) init() *cobra.Command {
 	flags := cmd.PersistentFlags()
 	settings := initSettings(newSettings(flags, initKinds...))
 	flags.BoolVar(&workflow.UploadCerts, "upload-certs", false, "Store the shared keys in the cluster, encrypted, for two hours")
+	flags.StringVar(&workflow.PodNetwork, "pod-network", "", "Install this pod network, which can be flannel; its default range is 10.244.0.0/16")
 	flags.BoolVar(&workflow.HideToken, "skip-token-print", false, "Do not print the token")
 	flags.BoolVar(&workflow.HideKey, "skip-certificate-key-print", false, "Do not print the certificate key")
 

@@ -69,6 +69,7 @@ func Tree() *cobra.Command { return (&cli{program: "slipway"}).root() }
 
 func (c *cli) root() *cobra.Command {
 	root := group(c.program, "Turn Linux machines into a Kubernetes cluster",
+		c.prepare(),
 		c.init(),
 		c.join(),
 		c.reset(),
@@ -79,6 +80,7 @@ func (c *cli) root() *cobra.Command {
 		c.token(),
 		c.certs(),
 		c.backup(),
+		c.bundle(),
 		c.etcd(),
 		c.node(),
 		c.kubeconfig(),
@@ -87,8 +89,11 @@ func (c *cli) root() *cobra.Command {
 		c.version(),
 	)
 	root.Long = "slipway turns Linux machines into a Kubernetes cluster, and looks after it.\nIt takes kubeadm's commands, flags and config, and either tool can manage the other's cluster."
-	root.Example = `  # On the first machine
-  slipway init --pod-network-cidr 10.244.0.0/16
+	root.Example = `  # On each machine that lacks a container runtime and the kubelet
+  slipway prepare
+
+  # On the first
+  slipway init --pod-network flannel
 
   # On each further one, with the values that init prints
   slipway join 192.0.2.10:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HASH`

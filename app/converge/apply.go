@@ -41,6 +41,10 @@ func (c *Change) roll(ctx context.Context, h *host.Host, p *Plan) error {
 	}
 	c.Warn(h, p)
 	err := c.awaitTurn(ctx, h, p)
+	// A new kubelet may stop etcd as soon as it starts.
+	if err == nil && p.NewKubelet {
+		err, c.turn.members = c.turn.handOver(ctx, h), nil
+	}
 	if err != nil {
 		return err
 	}

@@ -193,9 +193,9 @@ func namesThisNode(args api.Args) bool {
 	return lo.Some(api.Hosts(args.Get("etcd-servers")), []string{"localhost", "127.0.0.1", "::1", args.Get("advertise-address")})
 }
 
-// kubeletKeepsItsMinor has nothing to say if either version is unknown.
+// kubeletKeepsItsMinor has nothing to say if either version is unknown, or if the change is what was asked for.
 func kubeletKeepsItsMinor(r *replacement) (reason, fix string) {
-	if !r.stops {
+	if !r.stops || r.NewKubelet {
 		return "", ""
 	}
 	running, runningErr := r.Facts.RunningKubelet()

@@ -34,6 +34,9 @@ type Plan struct {
 	Files []host.File
 	// Triggers, unless nil, are the only files whose age calls for a restart.
 	Triggers []string
+	// NewKubelet means that the kubelet's program has been replaced, and Outdated lists the components which that one would restart.
+	NewKubelet bool
+	Outdated   []release.Component
 	// StoresConfig means that the workflow goes on to write the cluster's config.
 	StoresConfig bool
 	// Timeout bounds the wait for the components.
@@ -147,13 +150,13 @@ func (c *Change) FindRestarts(ctx context.Context, h *host.Host, p *Plan) error 
 	if err != nil && !h.DryRun() {
 		return report.WithFix(err, "%s", cri.StartAdvice(runtime.Socket, err))
 	}
-	p.Restarts = c.toRestart(after, p, append(stale, rollout.Unstarted(ctx, after, runtime, lastRead)...))
+	p.Restarts = c.toRestart(after, p, slices.Concat(stale, p.Outdated, rollout.Unstarted(ctx, after, runtime, lastRead)))
 	for _, component := range p.Restarts {
 		p.pods[component].stops = !rollout.Stopped(ctx, h, c.Node, component)
 	}
 	// OpenRC does not say when a service started.
 	isStale := p.Triggers == nil && kubelet.Stale(after, service) && (!service.Started.IsZero() || slices.ContainsFunc(p.Files, isKubeletFile))
-	p.RestartsKubelet = !service.Running || isStale || len(p.Restarts) > 0 || slices.Contains(p.Triggers, kubeconfig.KubeletPath)
+	p.RestartsKubelet = !service.Running || isStale || p.NewKubelet || len(p.Restarts) > 0 || slices.Contains(p.Triggers, kubeconfig.KubeletPath)
 	p.pods[release.Kubelet].stops = p.RestartsKubelet && service.Running
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"slipway/app/client/cri"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/software"
 	"slipway/app/saved/checkpoint"
 	"slipway/app/saved/leftover"
 )
@@ -132,25 +133,11 @@ func (e *exam) checkCgroupDriver(context.Context) []output.Finding {
 }
 
 func (e *exam) checkSwap(context.Context) []output.Finding {
-	switch devices := preflight.ActiveSwap(e.Host); {
+	switch devices := software.ActiveSwap(e.Host); {
 	case devices == nil:
 		return orOK(nil, "swap is off")
 	case e.kubelet.RefusesSwap():
 		return []output.Finding{found(Problem, "swap is on (%s), and the kubelet will not start with it", strings.Join(devices, ", ")).WithFix("%s", kubelet.SwapAdvice)}
 	}
 	return orOK(nil, "swap is on, and the kubelet allows it")
-}
-
-func (e *exam) checkPodNetwork(context.Context) []output.Finding {
-	info, err := e.runtime()
-	switch {
-	case err != nil:
-		return []output.Finding{found(Unknown, "the runtime does not answer")}
-	case info.NetworkProblem != "":
-		missing := found(Problem, "there is no pod network, so the Node stays NotReady and CoreDNS does not start").
-			WithFix("install a network add-on; if there is one, see why its pod on this node has not written a config to /etc/cni/net.d")
-		missing.Evidence = []string{info.NetworkProblem}
-		return []output.Finding{missing}
-	}
-	return orOK(nil, "the runtime has a network for pods")
 }

@@ -12,9 +12,12 @@ import (
 	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
+	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/manifest"
+	"slipway/app/machine/software"
 	"slipway/app/saved/backup"
 	"slipway/app/saved/checkpoint"
+	"slipway/app/saved/prepared"
 	"slipway/app/saved/unfinished"
 )
 
@@ -31,7 +34,7 @@ type Operation struct {
 
 // Unfinished reads every record of such a command. The error holds the records that could not be read.
 func Unfinished(h *host.Host) (operations []Operation, unreadable error) {
-	for _, read := range []func(*host.Host) (*Operation, error){unfinishedSetup, unfinishedRestore, unfinishedRecovery, unfinishedChange} {
+	for _, read := range []func(*host.Host) (*Operation, error){unfinishedPrepare, unfinishedSetup, unfinishedRestore, unfinishedRecovery, unfinishedChange} {
 		operation, err := read(h)
 		if unreadable = errors.Join(unreadable, err); operation != nil {
 			operations = append(operations, *operation)
@@ -50,6 +53,24 @@ func CheckMayRun(h *host.Host, command string) error {
 		}
 	}
 	return nil
+}
+
+func unfinishedPrepare(h *host.Host) (*Operation, error) {
+	record, err := prepared.Read(h)
+	if err != nil || record.Next == nil {
+		return nil, err
+	}
+	operation := &Operation{Summary: "`slipway prepare` has not finished", Fix: "unless it is still running, run it again"}
+	if record.Current != nil {
+		operation.Fix += ", or run `slipway prepare rollback`"
+	} else if !h.Exists(kubeconfig.KubeletPath) {
+		operation.Fix += ", or remove all that it has installed with `slipway reset --uninstall`"
+	}
+	// A kubelet and a runtime that are somebody else's work as they did.
+	if lo.HasKey(record.Next.Files, software.ProgramDir+"kubelet") || lo.HasKey(record.Next.Files, software.ProgramDir+"containerd") {
+		operation.blocks = []string{"init", "join", "upgrade apply", "upgrade node", "reconfigure"}
+	}
+	return operation, nil
 }
 
 // unfinishedSetup blocks nothing, since the node may have been completed by hand or by kubeadm.

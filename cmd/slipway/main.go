@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"slices"
 	"syscall"
 
 	"slipway/cmd"
@@ -14,6 +16,11 @@ import (
 func main() {
 	// A reader that has gone away must not end a change halfway.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	// The sudo of RHEL and its kin leaves out the directory in which prepare puts the kubelet.
+	if path := os.Getenv("PATH"); path != "" && !slices.Contains(filepath.SplitList(path), "/usr/local/bin") {
+		_ = os.Setenv("PATH", path+":/usr/local/bin")
+	}
 
 	ctx, interrupt := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)

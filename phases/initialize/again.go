@@ -80,6 +80,7 @@ func (s *Init) consultCluster(ctx context.Context, h *host.Host) error {
 	if s.difference = s.storedDifference(ctx, h, client); s.difference == nil {
 		s.recallToken(ctx, h, client)
 		s.warnOfOtherProxy(ctx, h, client)
+		s.warnOfNoPodNetwork(ctx, h, client.Within(node.ShortTimeout))
 	}
 	return nil
 }

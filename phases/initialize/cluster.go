@@ -194,8 +194,12 @@ func (s *Init) nextSteps(h *host.Host, needed []string) string {
 	if h.DryRun() {
 		text = "\nThis was a dry run: nothing was changed, and what follows is not valid."
 	}
-	text += " To use the cluster:\n\n  export KUBECONFIG=" + s.adminPath() + "\n\n" +
-		"Nodes become Ready once a pod network is installed: https://kubernetes.io/docs/concepts/cluster-administration/addons/\n\n"
+	text += " To use the cluster:\n\n  export KUBECONFIG=" + s.adminPath() + "\n\n"
+	if s.installsPodNetwork() {
+		text += "Each node becomes Ready in a moment, once flannel runs there.\n\n"
+	} else {
+		text += "Nodes become Ready once a pod network is installed: https://kubernetes.io/docs/concepts/cluster-administration/addons/\n\n"
+	}
 	if s.invitation.Token == "" {
 		return text + "To add a node, get its command from:\n\n  " + s.Program + " token create --print-join-command\n"
 	}

@@ -24,7 +24,7 @@ func (s *Init) preflight(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
-	return s.Examine(ctx, h, slices.Concat(checks, s.PortAndFileChecks()), s.difference)
+	return s.Examine(ctx, h, slices.Concat(checks, s.podNetworkChecks(), s.PortAndFileChecks()), s.difference, s.podNetworkImages()...)
 }
 
 func (s *Init) certPhases() []phases.Phase {

@@ -34,6 +34,8 @@ type Init struct {
 	Kubeconfig, KubeconfigDir string
 	UploadCerts               bool
 	HideToken, HideKey        bool
+	// PodNetwork is the one to install, or "".
+	PodNetwork string
 	// Manifests receives the add-ons, if it is set, instead of the cluster.
 	Manifests io.Writer
 
@@ -79,6 +81,7 @@ func (s *Init) Phases() []phases.Phase {
 		{Name: "addon", Summary: "Install the add-ons", After: []string{apiUp}, Sub: []phases.Phase{
 			{Name: "coredns", Summary: "Install CoreDNS", Run: s.installing(converge.CoreDNS, s.awaitServiceAddress)},
 			{Name: "kube-proxy", Summary: "Install kube-proxy", After: phases.AtOnce, Run: s.installing(converge.KubeProxy)},
+			{Name: "pod-network", Summary: "Install the pod network that --pod-network names", After: phases.AtOnce, Run: s.installPodNetwork},
 		}},
 		{Name: "former-nodes", Hidden: true, Run: s.removeFormerNodes},
 		{Name: "show-join-command", Summary: "Print how to use and join the cluster", Run: s.showJoinCommand},
@@ -119,6 +122,9 @@ func (s *Init) prepare(ctx context.Context, h *host.Host) (err error) {
 		// The stored config tells upgrades which add-ons are somebody else's.
 		s.Config.Cluster.DNS.Disabled = s.Config.Cluster.DNS.Disabled || !s.Includes("addon/coredns")
 		s.Config.Cluster.Proxy.Disabled = s.Config.Cluster.Proxy.Disabled || !s.Includes("addon/kube-proxy")
+	}
+	if err := s.choosePodNetwork(h); err != nil {
+		return err
 	}
 	if s.Node, err = resolve.FirstNode(ctx, h, s.Config, s.needsAddress()); err != nil {
 		return err

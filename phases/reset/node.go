@@ -12,6 +12,7 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
@@ -31,6 +32,10 @@ func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	if err := s.removePods(ctx, h, true); err != nil {
+		// Without their runtime, nothing could stop them any more.
+		if s.Uninstall && s.runtime.Ping(ctx) == nil {
+			return report.WithFix(err, "fix that and run this again, or reset without --uninstall")
+		}
 		h.Log.Warnf("pods may be left: %v", err)
 	}
 	flags := 0
@@ -49,10 +54,14 @@ func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {
 	if err := rootless.RemoveAccounts(ctx, h); err != nil {
 		return err
 	}
+	hadFlannel := h.Exists(network.FlannelConfig)
+	if err := network.RemoveFlannel(ctx, h); err != nil {
+		return err
+	}
 	if s.CleanupNetwork {
 		return network.Clean(ctx, h)
 	}
-	h.Log.Infof("The CNI config and kube-proxy's rules stay; --cleanup-network removes them")
+	h.Log.Infof("%s stay; --cleanup-network removes them", lo.Ternary(hadFlannel, "kube-proxy's rules", "The CNI config and kube-proxy's rules"))
 	return nil
 }
 

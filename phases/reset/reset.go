@@ -4,6 +4,7 @@ package reset
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"slipway/app/check/preflight"
 	"slipway/app/client/cluster"
 	"slipway/app/client/cri"
+	"slipway/app/converge/install"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
@@ -30,6 +32,8 @@ type Reset struct {
 	// Kubeconfig is tried for what the node's own files do not say. It need not exist.
 	Kubeconfig     string
 	CleanupNetwork bool
+	// Uninstall also removes what prepare has installed.
+	Uninstall bool
 
 	runtime *cri.Runtime
 	// client is nil if the API does not answer.
@@ -61,7 +65,34 @@ func (s *Reset) Run(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	s.runtime = cri.At(h, socket)
+	if s.Uninstall {
+		return s.runAndUninstall(ctx, h)
+	}
 	return s.RunPhases(ctx, h, s.Phases())
+}
+
+func (s *Reset) runAndUninstall(ctx context.Context, h *host.Host) error {
+	if !s.Includes("cleanup-node") {
+		return report.Usage.WithFix(errors.New("--uninstall would take the kubelet and the runtime from under the node's pods"), "let the phase cleanup-node run too")
+	}
+	if err := preflight.RequireRoot(ctx, h, s.Config.IgnorePreflightErrors); err != nil {
+		return err
+	}
+	machine, err := install.Observe(h, s.runtime.Socket)
+	if err != nil {
+		return err
+	}
+	if err := machine.RefuseUninstall(ctx, h); err != nil {
+		return err
+	}
+	if err := s.RunPhases(ctx, h, s.Phases()); err != nil {
+		return err
+	}
+	if h = h.WithLog(h.Log.Named("uninstall")); !install.Installed(h) {
+		h.Log.Infof("`slipway prepare` has installed nothing here")
+		return nil
+	}
+	return machine.Uninstall(ctx, h)
 }
 
 // recordedSocket returns the Node's annotation, or "".
@@ -90,6 +121,9 @@ func (s *Reset) preflight(ctx context.Context, h *host.Host) error {
 	loss, beyond := "its pods, keys and settings", ""
 	if dir := s.etcdDataDir(ctx, h); dir != "" && s.Includes("remove-etcd-member") {
 		loss, beyond = loss+", and etcd's data in "+dir, s.clusterLoss(ctx, h)
+	}
+	if s.Uninstall {
+		beyond += "All that `slipway prepare` has installed goes too. "
 	}
 	return h.Confirm("This node will lose %s. %sReset it?", loss, beyond)
 }

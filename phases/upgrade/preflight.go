@@ -86,6 +86,12 @@ func (s *Upgrade) preflight(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	images := slices.DeleteFunc(s.withEtcdVersion(ctx, h, s.Node).Images(), func(image string) bool { return s.KeepEtcd && strings.Contains(image, "/etcd:") })
+	if s.Includes("addon/pod-network") {
+		flannel, err := converge.FlannelImages(ctx, h, s.Client)
+		if images = append(images, flannel...); err != nil {
+			return err
+		}
+	}
 	return preflight.Images(ctx, h, s.Node.Registration.CRISocket, images, s.Options.ImagePullPolicy, *s.Options.ImagePullSerial, s.Options.IgnorePreflightErrors)
 }
 

@@ -243,7 +243,6 @@ func (s *Rollback) revertCluster(ctx context.Context, h *host.Host, kubeconfig s
 	if err := converge.AwaitMirrorPods(ctx, h, client, old); err != nil {
 		return err
 	}
-	running.Configured = s.from
 	if ahead := running.Lag().Ahead; len(ahead) > 0 {
 		h.Donef("Still on a newer version: %s. Next, run `slipway upgrade rollback` on each", report.List(ahead))
 	}

@@ -156,3 +156,14 @@ func (s *Upgrade) afterLastNode(name string, addon converge.Addon) phases.Step {
 		return addon.Ensure(ctx, h, s.Client, s.Description, converge.Update)
 	}
 }
+
+// podNetwork says nothing in a cluster that has another.
+func (s *Upgrade) podNetwork(ctx context.Context, h *host.Host) error {
+	if !s.Node.ControlPlane {
+		return nil
+	}
+	if images, err := converge.FlannelImages(ctx, h, s.Client); images == nil {
+		return err
+	}
+	return s.afterLastNode("flannel", converge.Flannel)(ctx, h)
+}

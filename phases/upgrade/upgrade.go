@@ -23,6 +23,7 @@ import (
 	"slipway/app/objects/versions"
 	"slipway/app/render"
 	"slipway/app/saved/checkpoint"
+	"slipway/app/saved/prepared"
 	"slipway/app/saved/unfinished"
 	"slipway/phases"
 )
@@ -64,6 +65,7 @@ func (s *Upgrade) Phases() []phases.Phase {
 		addons        = phases.Phase{Name: "addon", Summary: "Upgrade the add-ons, once every control-plane node is upgraded", Sub: []phases.Phase{
 			{Name: "coredns", Summary: "Upgrade CoreDNS and migrate its Corefile", Run: s.afterLastNode("CoreDNS", converge.CoreDNS)},
 			{Name: "kube-proxy", Summary: "Upgrade kube-proxy", After: phases.AtOnce, Run: s.afterLastNode("kube-proxy", converge.KubeProxy)},
+			{Name: "pod-network", Summary: "Upgrade flannel, if init has installed it", After: phases.AtOnce, Run: s.podNetwork},
 		}}
 		postUpgrade = phases.Phase{Name: "post-upgrade", Summary: "Wait until the API lists the new pods", Run: s.calling(converge.AwaitMirrorPods)}
 	)
@@ -231,7 +233,10 @@ func (s *Upgrade) finish(ctx context.Context, h *host.Host) error {
 
 // nextStep never has a kubelet pass an API server that it may reach. A worker is not allowed to see their versions.
 func (s *Upgrade) nextStep(ctx context.Context, h *host.Host) string {
-	const install = "install that version of the kubelet here and restart it"
+	install := "install that version of the kubelet here and restart it"
+	if h.Exists(prepared.Path) {
+		install = "run `slipway prepare` here for that version, which upgrades the kubelet"
+	}
 	if s.Node.ControlPlane {
 		behind, err := versions.Behind(ctx, h, s.Client.Within(node.ShortTimeout), s.Node)
 		if len(behind) > 0 {

@@ -65,7 +65,7 @@ func Run(ctx context.Context, h *host.Host, checks []Check, ignore []string) err
 	var failed []string
 	for i, check := range checks {
 		result := results[i]
-		if ignores(ignore, check.Name) {
+		if Ignores(ignore, check.Name) {
 			result = result.asWarnings()
 		}
 		for _, warning := range result.Warnings {
@@ -83,8 +83,8 @@ func Run(ctx context.Context, h *host.Host, checks []Check, ignore []string) err
 		"fix the above, or accept the risk with --ignore-preflight-errors=%s", strings.Join(slices.Compact(failed), ","))
 }
 
-// ignores reports whether the list holds the named check.
-func ignores(ignore []string, name string) bool {
+// Ignores reports whether the list holds the named check.
+func Ignores(ignore []string, name string) bool {
 	return slices.ContainsFunc(ignore, func(entry string) bool {
 		return strings.EqualFold(entry, "all") || strings.EqualFold(entry, name)
 	})

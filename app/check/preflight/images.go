@@ -49,8 +49,8 @@ func Images(ctx context.Context, h *host.Host, socket string, images []string, p
 		}
 		missing := slices.DeleteFunc(slices.Clone(images), func(image string) bool {
 			// An image that cannot be looked up is pulled, and the pull says what is wrong.
-			present, _ := runtime.HasImage(ctx, image)
-			return present && policy != corev1.PullAlways
+			present, _ := runtime.Image(ctx, image)
+			return present != nil && policy != corev1.PullAlways
 		})
 		if info.SandboxImage == "" {
 			info.SandboxImage = runtime.ConfiguredSandboxImage(ctx, h)

@@ -45,7 +45,7 @@ func Machine(node *api.Node, settings kubelet.Settings) []Check {
 	}
 	checks = append(checks, m.forwardingChecks()...)
 	for _, program := range node.Release.Programs {
-		checks = append(checks, programExists(program))
+		checks = append(checks, ProgramExists(program))
 	}
 	if !node.ControlPlane {
 		return checks
@@ -80,7 +80,8 @@ func (m *machine) checkRelease(context.Context, *host.Host) Result {
 		"Kubernetes %s is newer than this slipway, which knows %s; it is set up like the newest of those", m.Release, release.Range())
 }
 
-func programExists(name string) Check {
+// ProgramExists checks for a program that the kubelet runs.
+func ProgramExists(name string) Check {
 	return Check{"FileExisting-" + name, func(_ context.Context, h *host.Host) Result {
 		return FailIf(!h.HasProgram(name), "%s not found in system path; the kubelet needs it, so install the package that has it", name)
 	}}

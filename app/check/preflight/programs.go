@@ -94,7 +94,7 @@ func (m *machine) installedKubelet(ctx context.Context, h *host.Host) (*version.
 func (m *machine) checkKubeletVersion(ctx context.Context, h *host.Host) Result {
 	installed, err := m.installedKubelet(ctx, h)
 	if err != nil {
-		return Failf("cannot learn the kubelet's version: %v; install kubelet %s on the PATH", err, m.Release)
+		return Failf("cannot learn the kubelet's version: %v; install kubelet %s on the PATH, as `slipway prepare` does", err, m.Release)
 	}
 	switch target := m.Release.Version; {
 	case installed.Minor() > target.Minor():

@@ -15,6 +15,7 @@ import (
 
 	"slipway/app/base/host"
 	"slipway/app/machine/kubelet"
+	"slipway/app/machine/software"
 )
 
 const (
@@ -69,21 +70,8 @@ func (m *machine) checkDisk(_ context.Context, h *host.Host) Result {
 	return result
 }
 
-// ActiveSwap lists the devices and files that the machine swaps to.
-func ActiveSwap(h *host.Host) []string {
-	table, _ := h.ReadFile("/proc/swaps")
-	_, rows, _ := strings.Cut(string(table), "\n")
-	var devices []string
-	for row := range strings.Lines(rows) {
-		if fields := strings.Fields(row); len(fields) > 0 {
-			devices = append(devices, fields[0])
-		}
-	}
-	return devices
-}
-
 func (m *machine) checkSwap(_ context.Context, h *host.Host) Result {
-	devices := ActiveSwap(h)
+	devices := software.ActiveSwap(h)
 	if devices == nil || !m.settings.RefusesSwap() {
 		return Result{}
 	}

@@ -17,6 +17,7 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/machine/software"
 )
 
 // transcript collects what the validators saw, to be shown only if they object.
@@ -79,7 +80,7 @@ const (
 
 func (m *machine) judgeCgroupVersion(h *host.Host, kubelet release.Release) Result {
 	switch {
-	case !h.Exists("/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+	case !software.HasCgroupV1(h):
 		return Result{}
 	case m.settings.RefusesCgroupV1(kubelet):
 		return m.aboutKubeletSetting(Failf("this machine uses cgroup v1, on which the kubelet will not start; %s", cgroupV1Advice))

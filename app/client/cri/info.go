@@ -28,6 +28,8 @@ type Info struct {
 	// TellsKubelet means that the kubelet learns the cgroup driver from the runtime and ignores its own setting.
 	TellsKubelet bool
 	SandboxImage string
+	// PluginDirs are where it looks for CNI plugins.
+	PluginDirs []string
 	// NetworkProblem is why pods cannot get a network yet.
 	NetworkProblem string
 }
@@ -59,7 +61,11 @@ func (r *Runtime) Info(ctx context.Context) (Info, error) {
 func parseVerboseConfig(text string) Info {
 	var config struct {
 		SandboxImage string
-		Containerd   struct {
+		CNI          struct {
+			BinDir  string
+			BinDirs []string
+		}
+		Containerd struct {
 			DefaultRuntimeName string
 			Runtimes           map[string]struct {
 				RuntimeType string
@@ -70,7 +76,7 @@ func parseVerboseConfig(text string) Info {
 	if json.Unmarshal([]byte(text), &config) != nil {
 		return Info{}
 	}
-	info := Info{SandboxImage: config.SandboxImage}
+	info := Info{SandboxImage: config.SandboxImage, PluginDirs: lo.Compact(append(config.CNI.BinDirs, config.CNI.BinDir))}
 	if handler := config.Containerd.Runtimes[config.Containerd.DefaultRuntimeName]; handler.RuntimeType == "io.containerd.runc.v2" {
 		info.CgroupDriver = lo.Ternary(handler.Options.SystemdCgroup, Systemd, Cgroupfs)
 	}
@@ -112,7 +118,7 @@ func StartAdvice(socket string, cause error) string {
 		return "run the command with sudo"
 	}
 	if service := ServiceName(socket); service != "" {
-		return "start it (systemctl enable --now " + service + ") with its CRI plugin enabled, or name another socket with --cri-socket"
+		return "start it (systemctl enable --now " + service + ") with its CRI plugin enabled, or name another socket with --cri-socket; on a machine that has none, run `slipway prepare`"
 	}
 	return "start the runtime that serves this socket, or name another with --cri-socket"
 }

@@ -112,22 +112,30 @@ func socketPath(h *host.Host, socket string) string {
 	return h.Path(strings.TrimPrefix(socket, "unix://"))
 }
 
-// HasImage reports whether the runtime has an image already.
-func (r *Runtime) HasImage(ctx context.Context, image string) (bool, error) {
-	response, err := r.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image}})
-	return response.GetImage() != nil, err
+// Image returns nil for one that the runtime lacks.
+func (r *Runtime) Image(ctx context.Context, name string) (*runtimeapi.Image, error) {
+	response, err := r.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: name}})
+	return response.GetImage(), err
 }
 
 // ImageID returns "" for an image that the runtime lacks, or if it does not answer.
-func (r *Runtime) ImageID(ctx context.Context, image string) string {
-	response, _ := r.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image}})
-	return response.GetImage().GetId()
+func (r *Runtime) ImageID(ctx context.Context, name string) string {
+	image, _ := r.Image(ctx, name)
+	return image.GetId()
 }
 
 // Pull fetches an image.
 func (r *Runtime) Pull(ctx context.Context, h *host.Host, image string) error {
 	return h.Apply(ctx, host.Change{Verb: host.Pull, Target: image}, func() error {
 		_, err := r.images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: image}})
+		return err
+	})
+}
+
+// RemoveImage deletes an image under all its names.
+func (r *Runtime) RemoveImage(ctx context.Context, h *host.Host, image string) error {
+	return h.Apply(ctx, host.Change{Verb: host.Remove, Target: "the image " + image}, func() error {
+		_, err := r.images.RemoveImage(ctx, &runtimeapi.RemoveImageRequest{Image: &runtimeapi.ImageSpec{Image: image}})
 		return err
 	})
 }

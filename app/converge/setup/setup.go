@@ -198,8 +198,8 @@ func (s *Setup) PortAndFileChecks(more ...preflight.Check) []preflight.Check {
 	return checks
 }
 
-// Examine runs the checks, and then makes sure of the images. difference explains a refusal on an established node.
-func (s *Setup) Examine(ctx context.Context, h *host.Host, checks []preflight.Check, difference []string) error {
+// Examine runs the checks, and then makes sure of the node's images and any more. difference explains a refusal on an established node.
+func (s *Setup) Examine(ctx context.Context, h *host.Host, checks []preflight.Check, difference []string, moreImages ...string) error {
 	registration := s.Node.Registration
 	h.Log.Infof("Checking this machine")
 	if err := preflight.Run(ctx, h, checks, registration.IgnorePreflightErrors); err != nil {
@@ -208,7 +208,7 @@ func (s *Setup) Examine(ctx context.Context, h *host.Host, checks []preflight.Ch
 	if !s.Node.ControlPlane {
 		return nil
 	}
-	return preflight.Images(ctx, h, registration.CRISocket, s.Node.Images(), registration.ImagePullPolicy,
+	return preflight.Images(ctx, h, registration.CRISocket, append(s.Node.Images(), moreImages...), registration.ImagePullPolicy,
 		*registration.ImagePullSerial, registration.IgnorePreflightErrors)
 }
 

@@ -35,7 +35,7 @@ COMMIT
 -X KUBE-SVC-NPX46M4PTMTKRN6Y
 COMMIT
 `
-	if got := removal(saved); got != want {
+	if got := removal(saved, proxyChain); got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }

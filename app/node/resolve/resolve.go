@@ -160,7 +160,12 @@ func labelled(ctx context.Context, h *host.Host, site, label string) (release.Re
 
 // Label asks site for the version behind a label such as stable-1.34.
 func Label(ctx context.Context, site, label string) (release.Release, error) {
-	text, err := web.Get(ctx, http.DefaultClient, site+"/"+label+".txt", "", labelTimeout, maxLabelSize)
+	return LabelFrom(ctx, http.DefaultClient, site, label)
+}
+
+// LabelFrom is Label for a site that needs its own client.
+func LabelFrom(ctx context.Context, client *http.Client, site, label string) (release.Release, error) {
+	text, err := web.Get(ctx, client, site+"/"+label+".txt", "", labelTimeout, maxLabelSize)
 	if err != nil {
 		return release.Release{}, report.WithFix(fmt.Errorf("cannot look up the version behind %s: %w", label, err),
 			"name a full version, such as %s", release.Newest())

@@ -107,16 +107,20 @@ lab-test = $(GO) test -C test -count=1 -v -run '$(or $(RUN),$(2))' -tags '$(1)'
 prepare-e2e: lab
 	bin/lab prepare 1.37.2 --containerd 2
 	bin/lab prepare 1.31.4 1.32.3 1.33.4 1.34.3
+	bin/lab prepare 1.33.4 --bare
+	bin/lab prepare 1.34.3 --bare --containerd 2
 
 e2e: e2e-tools prepare-e2e
 	$(call lab-test,e2e) -timeout 40m -parallel $(or $(PARALLEL),2) ./e2e/...
 
 e2e-full: e2e-tools prepare-e2e
 	bin/lab prepare all
+	bin/lab prepare 1.37.2 --bare --containerd 2
 	$(call lab-test,e2e full) -timeout 4h -parallel $(or $(PARALLEL),3) ./e2e $(FLAGS)
 
 e2e-virtual: all
 	bin/lab prepare 1.36.3 1.37.2 --containerd 2 --virtual
+	bin/lab prepare 1.37.2 --bare --containerd 2
 	$(call lab-test,e2e virtual,Virtual) -timeout 3h ./e2e/...
 
 conformance: all

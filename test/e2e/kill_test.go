@@ -111,12 +111,16 @@ func runUntilKill(host *labtest.Host, point int, args []string) (labtest.Result,
 func killableNode(t *testing.T, l *labtest.Lab, number int, version string, more ...string) *labtest.Host {
 	host := l.Boot(number, lab.WithVersion(version, append(more, killTo)...))
 	host.InstallPodNetwork()
+	installKillable(t, host)
+	return host
+}
+
+func installKillable(t *testing.T, host *labtest.Host) {
 	if err := host.Install("slipway", "../../bin/slipway-killpoints"); os.IsNotExist(err) {
 		t.Fatalf("%v; run `make killpoints`", err)
 	} else if err != nil {
 		t.Fatal(err)
 	}
-	return host
 }
 
 func (s *killStory) node(number int) *labtest.Host {

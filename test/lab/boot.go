@@ -64,6 +64,10 @@ func mountRoot(r *record) error {
 		bind(filepath.Join(r.Disk, "var"), "var"),
 		mount("tmpfs", "run", "tmpfs", 0, "mode=755"),
 		mount("sysfs", "sys", "sysfs", unix.MS_RDONLY, ""),
+		os.MkdirAll(r.Bundles, 0o755),
+		os.MkdirAll("."+r.Bundles, 0o755),
+		bind(r.Bundles, "."+r.Bundles),
+		mount("", "."+r.Bundles, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""),
 	)
 }
 

@@ -29,6 +29,7 @@ type hostFacts struct {
 	Name, MachineID, PauseImage string
 	Address, Gateway            netip.Addr
 	Containerd                  Containerd
+	Bare                        bool
 	// Network holds the commands of ip(8) that give eth0 its addresses and routes.
 	Network []string
 }
@@ -60,7 +61,12 @@ func (h *Host) createDisk(c cache.Cache, wanted spec, store cache.Store) error {
 		err = errors.Join(err, store.Clone(filepath.Join(disk, "var/lib/containerd")))
 	}
 	for _, unit := range machineUnits {
-		err = errors.Join(err, os.Symlink(os.DevNull, filepath.Join(upper, "etc/systemd/system", unit)))
+		if !wanted.bare || unit != "systemd-sysctl.service" {
+			err = errors.Join(err, os.Symlink(os.DevNull, filepath.Join(upper, "etc/systemd/system", unit)))
+		}
+	}
+	if wanted.bare {
+		err = errors.Join(err, makeBare(upper, whiteOut), replaceFile(filepath.Join(upper, networkSysctlsOnly), []byte(networkSysctlsUnit), 0o644))
 	}
 	return err
 }
@@ -69,7 +75,7 @@ func (h *Host) createDisk(c cache.Cache, wanted spec, store cache.Store) error {
 func (h *Host) configure(c cache.Cache, wanted spec, root string) error {
 	pause, pauseErr := c.ImageOf(wanted.version(), "pause")
 	etcd, etcdErr := c.EtcdPath(wanted.version())
-	if err := errors.Join(pauseErr, etcdErr, os.MkdirAll(filepath.Join(root, "etc/cni/net.d"), 0o755)); err != nil {
+	if err := errors.Join(pauseErr, etcdErr); err != nil {
 		return err
 	}
 	machineID := make([]byte, 16)
@@ -81,12 +87,17 @@ func (h *Host) configure(c cache.Cache, wanted spec, root string) error {
 		Address:    h.IP(),
 		Gateway:    h.families()[0].address(gatewayNumber),
 		Containerd: wanted.containerd,
+		Bare:       wanted.bare,
 		Network:    h.networkCommands(),
 	}
 	err := render("hostfiles", root, facts)
 	if wanted.virtual {
 		err = errors.Join(err, render("virtualfiles", root, facts))
 	}
+	if wanted.bare {
+		return err
+	}
+	err = errors.Join(err, os.MkdirAll(filepath.Join(root, "etc/cni/net.d"), 0o755))
 	programs := []string{etcd}
 	for _, tool := range versionedTools {
 		programs = append(programs, filepath.Join(cache.KubernetesDir(wanted.version()), tool))
@@ -102,7 +113,7 @@ func (h *Host) configure(c cache.Cache, wanted spec, root string) error {
 
 func render(dir, root string, facts hostFacts) error {
 	return fs.WalkDir(templates, dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
+		if err != nil || entry.IsDir() || facts.Bare && ofEquippedHosts.MatchString(path) {
 			return err
 		}
 		parsed, err := template.ParseFS(templates, path)

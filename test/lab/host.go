@@ -19,7 +19,7 @@ const bootTimeout = time.Minute
 // while it is being powered on or off.
 type Host struct{ record record }
 
-// Boot makes a new host and returns once its containerd serves. Its kubelet is
+// Boot makes a new host and returns once its containerd, if it has one, serves. Its kubelet is
 // enabled but not started. What the cache lacks for the host is built first.
 func (l *Lab) Boot(ctx context.Context, number int, options ...Option) (*Host, error) {
 	if number < 1 || number > maxHosts {
@@ -38,6 +38,8 @@ func (l *Lab) Boot(ctx context.Context, number int, options ...Option) (*Host, e
 		Number:   number,
 		IPv6Only: wanted.ipv6Only,
 		Virtual:  wanted.virtual,
+		Bare:     wanted.bare,
+		Bundles:  l.cache.Bundles(),
 		Version:  wanted.version(),
 		Versions: store.Versions,
 		Layers:   []string{l.cache.Programs(), l.cache.RootFS()},
@@ -60,7 +62,7 @@ func (l *Lab) commission(ctx context.Context, host *Host, wanted spec, store cac
 	if err := create(l.cache, wanted, store); err != nil {
 		return err
 	}
-	if err := host.PowerOn(ctx); err != nil {
+	if err := host.PowerOn(ctx); err != nil || wanted.bare {
 		return err
 	}
 	_, err := host.Output(ctx, "systemctl", "enable", "--no-reload", "kubelet")
@@ -69,6 +71,9 @@ func (l *Lab) commission(ctx context.Context, host *Host, wanted spec, store cac
 
 // Versions lists the Kubernetes versions whose binaries and images the host has.
 func (h *Host) Versions() []string { return h.record.Versions }
+
+// Bare reports whether the host was made with no runtime.
+func (h *Host) Bare() bool { return h.record.Bare }
 
 // Name is the host name: node1 for host 1.
 func (h *Host) Name() string { return "node" + strconv.Itoa(h.record.Number) }
@@ -137,19 +142,23 @@ func (h *Host) startInit() (exited <-chan error, err error) {
 func (h *Host) awaitBoot(ctx context.Context, exited <-chan error) error {
 	ctx, cancel := context.WithTimeout(ctx, h.Allow(bootTimeout))
 	defer cancel()
+	last := "containerd"
+	if h.record.Bare {
+		last = "multi-user.target"
+	}
 	for {
 		select {
 		case err := <-exited:
 			return errors.Join(errors.New("init exited"), err)
 		case <-ctx.Done():
-			return fmt.Errorf("containerd did not start: %w", ctx.Err())
+			return fmt.Errorf("%s did not start: %w", last, ctx.Err())
 		case <-time.After(50 * time.Millisecond):
 		}
 		// Until init is systemd, its files may still be the machine's.
 		if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", h.record.InitPID)); !h.record.Virtual && string(name) != "systemd\n" {
 			continue
 		}
-		if _, err := h.Output(ctx, "systemctl", "is-active", "containerd"); err == nil {
+		if _, err := h.Output(ctx, "systemctl", "is-active", last); err == nil {
 			return nil
 		}
 	}

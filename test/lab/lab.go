@@ -49,8 +49,12 @@ type Lab struct {
 // Prepare builds whatever the cache lacks for hosts with these options. Boot does so too.
 func Prepare(ctx context.Context, log io.Writer, options ...Option) error {
 	located, err := locateCache(log)
+	wanted := newSpec(options)
 	if err == nil {
-		_, err = located.Prepare(ctx, newSpec(options).needs())
+		_, err = located.Prepare(ctx, wanted.needs())
+	}
+	if err == nil && wanted.bare {
+		_, err = located.Prepare(ctx, wanted.site())
 	}
 	return err
 }

@@ -20,6 +20,12 @@ var (
 		"ipv6/conf/all/forwarding":     "1",
 		"ipv6/conf/default/accept_dad": "0",
 	}
+	// bareSysctls are those of a machine that nobody has set up for Kubernetes.
+	bareSysctls = map[string]string{
+		"ipv4/ip_forward":                "0",
+		"ipv6/conf/default/accept_dad":   "0",
+		"bridge/bridge-nf-call-iptables": "0",
+	}
 	switchSysctls = map[string]string{
 		"bridge/bridge-nf-call-iptables":   "0",
 		"bridge/bridge-nf-call-ip6tables":  "0",
@@ -56,7 +62,11 @@ func (s site) createSwitch() error {
 
 // plugIn gives the host a fresh network stack with a link to the switch.
 func (h *Host) plugIn() error {
-	if err := createNetns(h.netns(), routerSysctls); err != nil {
+	sysctls := routerSysctls
+	if h.record.Bare {
+		sysctls = bareSysctls
+	}
+	if err := createNetns(h.netns(), sysctls); err != nil {
 		return err
 	}
 	number := h.record.Number

@@ -26,9 +26,11 @@ type Option func(*spec)
 
 type spec struct {
 	// versions begins with the one that is installed.
-	versions                                 []string
-	containerd                               Containerd
-	ipv6Only, noImages, virtual, conformance bool
+	versions                                       []string
+	containerd                                     Containerd
+	ipv6Only, noImages, virtual, conformance, bare bool
+	bundle                                         string
+	ballast                                        int64
 }
 
 func newSpec(options []Option) spec {
@@ -65,6 +67,13 @@ func IPv6Only() Option { return func(s *spec) { s.ipv6Only = true } }
 
 // NoImages leaves the host's runtime empty, so that it needs a Registry.
 func NoImages() Option { return func(s *spec) { s.noImages = true } }
+
+// Bare leaves the host with systemd alone: no runtime, kubelet, images or CNI plugins, and no forwarding.
+// The programs of its versions still lie below /opt, off the PATH.
+func Bare() Option { return func(s *spec) { s.bare, s.noImages = true, true } }
+
+// WithBundle puts a bundle on a virtual machine's disk, at the same path. Other hosts see all of them anyway.
+func WithBundle(path string) Option { return func(s *spec) { s.bundle = path } }
 
 // Virtual makes the host an emulated machine with Debian's kernel, cgroup v2 and a disk of its own.
 func Virtual() Option { return func(s *spec) { s.virtual = true } }

@@ -15,6 +15,8 @@ type record struct {
 	Number   int
 	IPv6Only bool
 	Virtual  bool
+	Bare     bool
+	Bundles  string // a directory that the host sees under the same name
 	Version  string // the one that it was booted with
 	Versions []string
 	Layers   []string // the read-only layers of the root filesystem, top first

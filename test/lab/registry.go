@@ -50,11 +50,7 @@ func (l *Lab) ServeRegistry(ctx context.Context, versions ...string) (*Registry,
 		}
 	}
 	gateway, _, _ := net.SplitHostPort(RegistryHost)
-	chain, key, err := certutil.GenerateSelfSignedCertKey(gateway, nil, nil)
-	if err != nil {
-		return nil, err
-	}
-	identity, err := tls.X509KeyPair(chain, key)
+	identity, chain, err := selfSigned(gateway)
 	if err != nil {
 		return nil, err
 	}
@@ -72,6 +68,15 @@ func (l *Lab) ServeRegistry(ctx context.Context, versions ...string) (*Registry,
 	// Serving ends only with Close.
 	go func() { _ = r.server.ServeTLS(listener, "", "") }()
 	return r, nil
+}
+
+// selfSigned returns a server's identity for an IP address, and the PEM that a client must trust.
+func selfSigned(address string) (identity tls.Certificate, chain []byte, err error) {
+	chain, key, err := certutil.GenerateSelfSignedCertKey(address, nil, nil)
+	if err == nil {
+		identity, err = tls.X509KeyPair(chain, key)
+	}
+	return identity, chain, err
 }
 
 func (r *Registry) addImages(ctx context.Context, version string) error {

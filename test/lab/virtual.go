@@ -54,6 +54,12 @@ func (h *Host) createVirtualDisk(c cache.Cache, wanted spec, store cache.Store) 
 	if !wanted.noImages {
 		err = errors.Join(err, store.Clone(root+"/var/lib/containerd"))
 	}
+	if wanted.bare {
+		err = errors.Join(err, makeBare(root, os.RemoveAll))
+	}
+	if wanted.bundle != "" {
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(root+wanted.bundle), 0o755), os.Link(wanted.bundle, root+wanted.bundle))
+	}
 	if err := errors.Join(err, h.configure(c, wanted, root), h.authorizeKey(root)); err != nil {
 		return err
 	}

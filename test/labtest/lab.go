@@ -75,7 +75,7 @@ func hold(t *testing.T) *lab.Lab {
 	return run.lab
 }
 
-// Boot boots a bare host, whose logs are printed if the test fails. A kubelet that would
+// Boot boots a host without the product, whose logs are printed if the test fails. A kubelet that would
 // refuse this machine's cgroup v1 gets failCgroupV1: false in a drop-in.
 func (l *Lab) Boot(number int, options ...lab.Option) *Host {
 	l.t.Helper()
@@ -108,6 +108,22 @@ func (l *Lab) Node(number int, options ...lab.Option) *Host {
 func (l *Lab) StockNode(number int, options ...lab.Option) *Host {
 	l.t.Helper()
 	return l.boot(number, options).equip()
+}
+
+// BareNode boots a host that has systemd and the product, and nothing else.
+func (l *Lab) BareNode(number int, options ...lab.Option) *Host {
+	l.t.Helper()
+	host := l.boot(number, append(options, lab.Bare()))
+	host.InstallProduct()
+	return host
+}
+
+// Bundle returns the path of one, which is the same on the machine and on hosts.
+func (l *Lab) Bundle(options ...lab.Option) string {
+	l.t.Helper()
+	path, err := lab.Bundle(l.t.Context(), os.Stderr, options...)
+	check(l.t, err)
+	return path
 }
 
 // Registry serves the images of some versions until the test ends.

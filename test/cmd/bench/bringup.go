@@ -25,7 +25,7 @@ var (
 
 // bringUp installs the pod network after init and the first join, as most operators do.
 func bringUp(ctx context.Context, t *trial) error {
-	hosts, err := t.bootBare(ctx, 4, newVersion)
+	hosts, err := t.bootWithoutNetwork(ctx, 4, newVersion)
 	if err != nil {
 		return err
 	}

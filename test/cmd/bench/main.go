@@ -28,9 +28,9 @@ const (
 type group struct {
 	name string
 	run  func(context.Context, *trial) error
-	// scale groups run only when named, and only with slipway.
-	scale bool
-	runs  int
+	// ownOnly groups have no counterpart in kubeadm.
+	ownOnly bool
+	runs    int
 }
 
 var (
@@ -40,12 +40,14 @@ var (
 		{name: "certs", run: certs},
 		{name: "floor", run: floor},
 		{name: "upgrade", run: upgrade},
-		{name: "workers", run: manyWorkers, scale: true},
-		{name: "nodes", run: manyNodes, scale: true},
+		{name: "bare", run: bare, ownOnly: true},
+		{name: "large", run: largeBundle, ownOnly: true},
+		{name: "workers", run: manyWorkers, ownOnly: true},
+		{name: "nodes", run: manyNodes, ownOnly: true},
 	}
 
 	runs    = flag.Int("runs", 5, "how often each tool runs each group")
-	only    = flag.String("only", "bringup,dns,certs,floor,upgrade", "the groups to run, each as NAME or NAME:RUNS; there are also workers and nodes")
+	only    = flag.String("only", "bringup,dns,certs,floor,upgrade,bare,large:1", "the groups to run, each as NAME or NAME:RUNS; there are also workers and nodes")
 	oneTool = flag.String("tool", "", "run only slipway, or only kubeadm")
 	workers = flag.Int("workers", 20, "how many join at once in the group workers")
 	verbose = flag.Bool("v", false, "print each command's output, with the times of slipway's phases")
@@ -82,7 +84,7 @@ func race() (err error) {
 	for run := 1; slices.ContainsFunc(chosen, func(g group) bool { return run <= g.runs }); run++ {
 		for _, g := range chosen {
 			for _, tool := range tools {
-				if ctx.Err() != nil || run > g.runs || g.scale && tool != slipway {
+				if ctx.Err() != nil || run > g.runs || g.ownOnly && tool != slipway {
 					continue
 				}
 				t := &trial{lab: l, tool: tool, title: fmt.Sprintf("run %d, %s, %s", run, g.name, tool), figures: all}

@@ -27,6 +27,7 @@ type figures map[row]map[string][]float64
 // rows is the order of the table.
 var rows = slices.Concat([]row{
 	floorRow, initRow, initJoinRow, networkedInitRow, dnsRow, controlPlaneRow, settledRow, certsRow, certsMemoryRow, rerunRow, upgradeRow, outageRow,
+	preparedRow, bareRow, prepareRow, prepareMemoryRow, largeRow, largeMemoryRow,
 }, scaleRows())
 
 func (f figures) add(r row, tool string, value float64) {

@@ -53,7 +53,7 @@ func (t *trial) record(r row, value float64) {
 
 // boot returns fresh hosts, with both tools and the pod network.
 func (t *trial) boot(ctx context.Context, count int, version string) ([]*lab.Host, error) {
-	hosts, err := t.bootBare(ctx, count, version)
+	hosts, err := t.bootWithoutNetwork(ctx, count, version)
 	return hosts, errors.Join(err, installPodNetwork(hosts))
 }
 
@@ -64,24 +64,29 @@ func installPodNetwork(hosts []*lab.Host) (err error) {
 	return err
 }
 
-// bootBare leaves out the pod network.
-func (t *trial) bootBare(ctx context.Context, count int, version string) ([]*lab.Host, error) {
+// bootWithoutNetwork leaves out the pod network.
+func (t *trial) bootWithoutNetwork(ctx context.Context, count int, version string) ([]*lab.Host, error) {
 	for number := 1; number <= count; number++ {
 		host, err := t.lab.Boot(ctx, number, lab.WithVersion(version, newVersion))
 		if err != nil {
 			return nil, err
 		}
 		t.hosts = append(t.hosts, host)
-		if err := host.InstallProduct(); err != nil {
-			return nil, err
-		}
-		if _, err := host.Output(ctx, "bash", "-ec", reloadProgram, t.tool); err != nil {
+		if err := t.installProduct(ctx, host); err != nil {
 			return nil, err
 		}
 	}
 	// Pending writes would stall etcd's fsync.
 	syscall.Sync()
 	return t.hosts, nil
+}
+
+func (t *trial) installProduct(ctx context.Context, host *lab.Host) error {
+	if err := host.InstallProduct(); err != nil {
+		return err
+	}
+	_, err := host.Output(ctx, "bash", "-ec", reloadProgram, t.tool)
+	return err
 }
 
 // run runs the tool, and returns its output and how many seconds it took.

@@ -50,6 +50,16 @@ func demo(ctx context.Context, args []string) (err error) {
 	if err := lab.Prepare(ctx, os.Stderr); err != nil {
 		return err
 	}
+	makeCluster := withKubeadm
+	if *tool == "slipway" {
+		bundle, err := lab.Bundle(ctx, os.Stderr)
+		if err != nil {
+			return err
+		}
+		makeCluster = func(ctx context.Context, l *lab.Lab) (controlPlane, worker *lab.Host, err error) {
+			return fromBareHosts(ctx, l, bundle)
+		}
+	}
 	l, err := lab.Keep(os.Stderr)
 	if err != nil {
 		return err
@@ -57,47 +67,69 @@ func demo(ctx context.Context, args []string) (err error) {
 	defer func() { err = errors.Join(err, l.Close()) }()
 	ctx, cancel := context.WithTimeout(ctx, demoTimeout)
 	defer cancel()
-	if err := showCluster(ctx, l, *tool); err != nil {
+	controlPlane, worker, err := makeCluster(ctx, l)
+	if err == nil {
+		err = showCluster(ctx, controlPlane, worker)
+	}
+	if err != nil {
 		return fmt.Errorf("%w\nThe hosts stay up for a look; `sudo make demo-down` takes them down", err)
 	}
 	fmt.Printf(demoEpilog, os.Args[0])
 	return nil
 }
 
-func showCluster(ctx context.Context, l *lab.Lab, tool string) error {
-	controlPlane, err := bootEquipped(ctx, l, 1)
-	if err != nil {
-		return err
+func bootTwo(ctx context.Context, l *lab.Lab, options ...lab.Option) (controlPlane, worker *lab.Host, err error) {
+	if controlPlane, err = bootEquipped(ctx, l, 1, options...); err == nil {
+		worker, err = bootEquipped(ctx, l, 2, options...)
 	}
-	worker, err := bootEquipped(ctx, l, 2)
-	if err != nil {
-		return err
+	return controlPlane, worker, err
+}
+
+func fromBareHosts(ctx context.Context, l *lab.Lab, bundle string) (controlPlane, worker *lab.Host, err error) {
+	if controlPlane, worker, err = bootTwo(ctx, l, lab.Bare()); err != nil {
+		return nil, nil, err
+	}
+	for _, host := range []*lab.Host{controlPlane, worker} {
+		if _, err := show(ctx, host, "slipway", "prepare", "--bundle", bundle); err != nil {
+			return nil, nil, err
+		}
+	}
+	return controlPlane, worker, initAndJoin(ctx, controlPlane, worker, []string{"slipway", "init", "--pod-network", "flannel"})
+}
+
+// withKubeadm takes hosts that have what kubeadm does not install.
+func withKubeadm(ctx context.Context, l *lab.Lab) (controlPlane, worker *lab.Host, err error) {
+	if controlPlane, worker, err = bootTwo(ctx, l); err != nil {
+		return nil, nil, err
 	}
 	config, flags := demoConfig, []string{}
 	if controlPlane.NeedsCgroupV1Allowed() {
-		config += cgroupV1Config
 		// kubeadm's check does not read the kubelet's config.
-		if tool == "kubeadm" {
-			flags = []string{"--ignore-preflight-errors", "SystemVerification"}
-		}
+		config, flags = config+cgroupV1Config, []string{"--ignore-preflight-errors", "SystemVerification"}
 	}
 	if err := controlPlane.WriteFile(demoConfigPath, fmt.Appendf(nil, config, lab.NewestVersion()), 0o644); err != nil {
-		return err
+		return nil, nil, err
 	}
 	if _, err := show(ctx, controlPlane, "cat", demoConfigPath); err != nil {
-		return err
+		return nil, nil, err
 	}
-	printed, err := show(ctx, controlPlane, append([]string{tool, "init", "--config", demoConfigPath}, flags...)...)
+	return controlPlane, worker, initAndJoin(ctx, controlPlane, worker, []string{"kubeadm", "init", "--config", demoConfigPath}, flags...)
+}
+
+// initAndJoin gives the flags to both commands.
+func initAndJoin(ctx context.Context, controlPlane, worker *lab.Host, create []string, flags ...string) error {
+	printed, err := show(ctx, controlPlane, append(create, flags...)...)
 	if err != nil {
 		return err
 	}
 	joinArgs, err := lab.JoinArgs(printed)
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = show(ctx, worker, slices.Concat(create[:1], joinArgs, flags)...)
 	}
-	if _, err := show(ctx, worker, slices.Concat([]string{tool}, joinArgs, flags)...); err != nil {
-		return err
-	}
+	return err
+}
+
+func showCluster(ctx context.Context, controlPlane, worker *lab.Host) error {
 	for _, check := range [][]string{
 		{"kubectl", "wait", "--for=condition=Ready", "--timeout=3m", "node/node1", "node/node2"},
 		{"kubectl", "get", "nodes", "--output=wide"},

@@ -22,7 +22,7 @@ func parseHost(args []string) ([]lab.Option, error) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	containerd := flags.String("containerd", string(lab.Containerd17), "")
-	switches := map[string]lab.Option{"virtual": lab.Virtual(), "no-images": lab.NoImages(), "conformance": lab.WithConformance()}
+	switches := map[string]lab.Option{"bare": lab.Bare(), "virtual": lab.Virtual(), "no-images": lab.NoImages(), "conformance": lab.WithConformance()}
 	for name := range switches {
 		flags.Bool(name, false, "")
 	}
@@ -81,7 +81,7 @@ func up(ctx context.Context, numberArg string, args []string) (err error) {
 	return err
 }
 
-// bootEquipped boots a host with the pod network and, if it has been built, the product.
+// bootEquipped boots a host with the product, if that has been built, and with the pod network unless it is bare.
 func bootEquipped(ctx context.Context, l *lab.Lab, number int, options ...lab.Option) (*lab.Host, error) {
 	host, err := l.Boot(ctx, number, options...)
 	if err != nil {
@@ -92,6 +92,10 @@ func bootEquipped(ctx context.Context, l *lab.Lab, number int, options ...lab.Op
 		note = " (without slipway: build bin/slipway or set SLIPWAY_BIN)"
 	} else if err != nil {
 		return nil, err
+	}
+	if host.Bare() {
+		fmt.Fprintf(os.Stderr, "lab: %s is up at %s, bare%s\n", host.Name(), host.IP(), note)
+		return host, nil
 	}
 	installed, err := host.Output(ctx, "sh", "-c", `printf '%s and containerd %s' "$(kubelet --version)" "$(containerd --version | cut -d' ' -f3)"`)
 	if err != nil {

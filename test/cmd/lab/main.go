@@ -16,9 +16,12 @@ const usage = `usage: lab COMMAND
   up N [VERSION...]              boot nodeN at 10.77.0.N; it stays until "lab down"
                                  it runs the first VERSION, and has the others for upgrades
       --containerd 1.7|2         the runtime (default 1.7)
+      --bare                     have no runtime, kubelet, images or CNI config
       --no-images                start with no images
       --virtual                  be an emulated machine with cgroup v2
       --conformance              have Kubernetes' own tests
+  bundle [VERSION]               make a bundle with slipway, and print its path, which is the same on hosts
+      --containerd 1.7|2         the runtime (default 2 from Kubernetes 1.35)
   registry [VERSION...]          serve images to the hosts that are up, until interrupted
   on N COMMAND...                run a command on nodeN
   down                           destroy all hosts
@@ -58,6 +61,8 @@ func run(ctx context.Context, args []string) error {
 		return prepare(ctx, args)
 	case command == "up" && len(args) >= 1:
 		return up(ctx, args[0], args[1:])
+	case command == "bundle":
+		return bundle(ctx, args)
 	case command == "registry":
 		return serveRegistry(ctx, args)
 	case command == "on" && len(args) >= 2:

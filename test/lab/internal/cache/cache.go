@@ -43,6 +43,9 @@ func (c Cache) Programs() string { return filepath.Join(c.dir, "programs") }
 // an image store cannot cross filesystems.
 func (c Cache) Disks() string { return filepath.Join(c.dir, "disks") }
 
+// Bundles holds those that the product has made. Hosts see it under the same name.
+func (c Cache) Bundles() string { return filepath.Join(c.dir, "bundles") }
+
 func (c Cache) scratch() string { return filepath.Join(c.dir, "scratch") }
 
 // ensure builds the directory target unless it exists. The builder fills a

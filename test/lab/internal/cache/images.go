@@ -14,6 +14,9 @@ import (
 // BusyboxImage is for test workloads. It sleeps unless given a command.
 const BusyboxImage = "lab.test/busybox:1"
 
+// FlannelImage is only in bundles, and at the publishers that they are made from.
+const FlannelImage = "ghcr.io/flannel-io/flannel:" + flannelTag
+
 // imageRevision must change whenever this file would pack something different.
 const imageRevision = "2"
 
@@ -85,6 +88,9 @@ func (c Cache) recipe(image string) (recipe, error) {
 	case "coredns":
 		made.entrypoint = []string{"/coredns"}
 		return made, files.addProgram("/coredns", filepath.Join(c.Programs(), coreDNS.dir, name))
+	case "flannel":
+		files.links["/bin/mv"] = "busybox"
+		return made, errors.Join(addBusybox(files), addNetfilter(files), files.addProgram("/opt/bin/flanneld", filepath.Join(c.Programs(), flannel.dir, name)))
 	case "etcd":
 		server, err := etcdFor(tag)
 		if err != nil {

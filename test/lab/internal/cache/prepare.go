@@ -21,6 +21,8 @@ type Needs struct {
 	Virtual    bool
 	// Conformance adds the tests of the first Kubernetes version.
 	Conformance bool
+	// Site adds what the publishers would have of the first Kubernetes version.
+	Site bool
 }
 
 func (n Needs) check() error {
@@ -36,7 +38,7 @@ func (n Needs) check() error {
 var preparing sync.Mutex
 
 // Prepare builds whatever is missing, and returns a store with the versions needed and with those that were needed before.
-// A virtual machine copies its store, so that has no others. Prepare is safe to run twice at once,
+// A virtual machine copies its store, so that has no others, and a site has none. Prepare is safe to run twice at once,
 // and after a kill it keeps the artifacts that were finished.
 func (c Cache) Prepare(ctx context.Context, needs Needs) (store Store, err error) {
 	if err := errors.Join(needs.check(), os.MkdirAll(c.dir, 0o755)); err != nil {
@@ -56,6 +58,9 @@ func (c Cache) Prepare(ctx context.Context, needs Needs) (store Store, err error
 	if err := c.prepareParts(ctx, needs); err != nil {
 		return store, err
 	}
+	if needs.Site {
+		return store, c.prepareSite(ctx, needs)
+	}
 	if store = c.store(needs.Kubernetes); !needs.Virtual {
 		store = c.store(append(c.largestStore(Versions()).Versions, needs.Kubernetes...))
 	}
@@ -74,6 +79,11 @@ func (c Cache) prepareParts(ctx context.Context, needs Needs) error {
 		}
 		if err := c.prepareProgram(ctx, containerds[needs.Containerd]); err != nil {
 			return err
+		}
+		if needs.Site {
+			if err := c.prepareFlannel(ctx); err != nil {
+				return err
+			}
 		}
 		if err := c.prepareProgram(ctx, coreDNS); err != nil || !needs.Conformance {
 			return err

@@ -3,8 +3,10 @@ package cache
 import (
 	"context"
 	"fmt"
+	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"strings"
 )
 
@@ -76,6 +78,30 @@ func coreDNSMain() string {
 	return strings.Join(append(lines, "func main() { coremain.Run() }"), "\n")
 }
 
+const flannelTag = "v0.28.11"
+
+var flannel = program{"/opt/flannel/" + flannelTag, goBuild{module: "github.com/flannel-io/flannel@" + flannelTag}}
+
+// costlyBackends matches the imports of the two that need a cloud SDK and a C compiler.
+var costlyBackends = regexp.MustCompile(`_ ".*/backend/(tencentvpc|udp)"`)
+
+// prepareFlannel builds flannel's own main package without costlyBackends.
+func (c Cache) prepareFlannel(ctx context.Context) error {
+	return c.ensure(flannel.build.module, filepath.Join(c.Programs(), flannel.dir), func(dir string) error {
+		module, err := download(ctx, flannel.build.module)
+		if err != nil {
+			return err
+		}
+		source, err := os.ReadFile(filepath.Join(module.Dir, "main.go"))
+		if err != nil {
+			return err
+		}
+		build := flannel.build
+		build.mains = map[string]string{"flannel": costlyBackends.ReplaceAllString(string(source), "")}
+		return build.into(ctx, dir)
+	})
+}
+
 // Containerd is a release line of containerd.
 type Containerd string
 
@@ -98,6 +124,9 @@ func containerd(module, version string) program {
 		stamp:    []string{module + "/version.Version=v" + version},
 	}}
 }
+
+// Version is the release that stands for the line.
+func (c Containerd) Version() string { return strings.TrimPrefix(path.Base(c.Dir()), "containerd-") }
 
 // Dir is where a host finds containerd, its shim and ctr.
 func (c Containerd) Dir() string { return containerds[c].dir }

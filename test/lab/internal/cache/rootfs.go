@@ -25,7 +25,7 @@ var rootFSPackages = []string{
 }
 
 // virtualPackages let a root filesystem boot by itself, and be reached from outside.
-var virtualPackages = append([]string{"linux-image-cloud-amd64", "initramfs-tools", "udev", "systemd-sysv", "openssh-server"}, rootFSPackages...)
+var virtualPackages = append([]string{"linux-image-cloud-amd64", "initramfs-tools", "udev", "systemd-sysv", "openssh-server", "ipset"}, rootFSPackages...)
 
 // RootFS is the Debian system that all hosts in namespaces share.
 func (c Cache) RootFS() string { return c.rootFSWith(rootFSPackages) }

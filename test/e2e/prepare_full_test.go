@@ -152,6 +152,9 @@ func TestAFailedUpgradeOfTheSoftwareGoesBack(t *testing.T) {
 	wantText(t, "the pods' processes", workloadProcesses(host), strings.Join(strings.Fields(server), " +"))
 
 	host.Must("systemctl", "stop", "containerd")
+	wantNoInstall(t, host, func() {
+		wantRefusal(t, host.Run("slipway", "prepare", "--bundle", older), "would lose the pods .*: container ")
+	})
 	wantRefusal(t, host.Run("slipway", "reset", "--uninstall", "--yes"), "containers may still run", "systemctl start containerd")
 	host.Must("systemctl", "start", "containerd")
 	host.Must("ctr", "--namespace=docker", "containers", "create", "--rootfs", "/srv", "theirs", "true")

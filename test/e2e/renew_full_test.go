@@ -8,19 +8,25 @@ import (
 	"testing"
 	"time"
 
-	"slipway/test/lab"
 	"slipway/test/labtest"
 )
+
+// expireKubeletCertificate gives a node's kubelet a client certificate that the signer's CA let expire yesterday.
+func expireKubeletCertificate(node, signer *labtest.Host) {
+	node.WriteFile("/var/lib/kubelet/pki/kubelet-client-expired.pem", signer.Shell(`cd /etc/kubernetes/pki; openssl ecparam -name prime256v1 -genkey -noout >/root/key
+		openssl req -new -key /root/key -subj /O=system:nodes/CN=system:node:`+node.Name()+` | openssl x509 -req -CA ca.crt -CAkey ca.key -set_serial 2 -days -1; cat /root/key`).Stdout)
+	node.Must("ln", "-sf", "kubelet-client-expired.pem", "/var/lib/kubelet/pki/kubelet-client-current.pem")
+}
 
 func TestAClusterWithExpiredCertificatesRecovers(t *testing.T) {
 	l := labtest.New(t)
 	node := l.Node(1)
-	// With no signer for its requests, the kubelet cannot rotate its way out either.
-	node.WriteFile("/root/short.yaml", kubeadmDocument("ClusterConfiguration", `certificateValidityPeriod: 45s
-networking: {podSubnet: `+lab.PodSubnet+`}
-controllerManager: {extraArgs: [{name: controllers, value: "*,bootstrapsigner,tokencleaner,-csrsigning"}]}`))
-	node.Init("slipway", "--config", "/root/short.yaml")
+	node.Init("slipway")
 	node.Must("kubectl", "create", "configmap", "kept")
+	node.Must("systemctl", "stop", "kubelet")
+	node.WriteFile("/root/short.yaml", kubeadmDocument("ClusterConfiguration", "certificateValidityPeriod: 1s"))
+	node.Must("kubeadm", "certs", "renew", "all", "--config", "/root/short.yaml")
+	expireKubeletCertificate(node, node)
 	labtest.Eventually(t, 2*time.Minute, "the certificates to expire", func() error {
 		for _, file := range []string{"/etc/kubernetes/pki/apiserver.crt", "/etc/kubernetes/pki/etcd/server.crt", "/var/lib/kubelet/pki/kubelet-client-current.pem"} {
 			if node.Run("openssl", "x509", "-checkend", "0", "-in", file).Code == 0 {
@@ -54,9 +60,8 @@ func TestAWorkerWithAnExpiredCertificateComesBack(t *testing.T) {
 	}
 	before := uid()
 	worker.Must("systemctl", "stop", "kubelet")
-	worker.WriteFile("/var/lib/kubelet/pki/kubelet-client-expired.pem", first.Shell(`cd /etc/kubernetes/pki; openssl ecparam -name prime256v1 -genkey -noout >/root/key
-		openssl req -new -key /root/key -subj /O=system:nodes/CN=system:node:node2 | openssl x509 -req -CA ca.crt -CAkey ca.key -set_serial 2 -days -1; cat /root/key`).Stdout)
-	worker.Shell("ln -sf kubelet-client-expired.pem /var/lib/kubelet/pki/kubelet-client-current.pem; systemctl start kubelet")
+	expireKubeletCertificate(worker, first)
+	worker.Must("systemctl", "start", "kubelet")
 	awaitDoctor(t, worker, "kubeconfigs: .*expired")
 	first.Must("kubectl", "wait", "node/node2", "--for=condition=Ready=Unknown", "--timeout=2m")
 

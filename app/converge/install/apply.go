@@ -58,8 +58,10 @@ func (m *Machine) ReturnTarget() *prepared.Install {
 func (m *Machine) Return(ctx context.Context, h *host.Host, plan *Plan) error {
 	// The record then reads as if the last upgrade had not finished, so a killed rollback is continued and not repeated.
 	if m.Next == nil {
-		m.Next, m.Current, m.Previous = m.Current, m.Previous, nil
+		m.Next, m.Previous = m.Current, nil
 	}
+	// If the plan keeps containerd, so does the run after a kill, whichever pods there are by then.
+	m.Current = &plan.Install
 	if err := m.Write(ctx, h); err != nil {
 		return err
 	}

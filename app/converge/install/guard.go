@@ -1,10 +1,12 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -23,7 +25,9 @@ import (
 	"slipway/app/client/cri"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/kubelet"
+	"slipway/app/machine/software"
 	"slipway/app/node"
+	"slipway/app/saved/prepared"
 )
 
 // serversCheck names the demand that every API server answers. That one does cannot be ignored.
@@ -103,23 +107,37 @@ func (m *Machine) losesPods(ctx context.Context, h *host.Host, plan *Plan, since
 	if !plan.replaces(containerdPart) {
 		return "", ""
 	}
-	// A runtime that does not answer is in need of the change.
+	// The record speaks for a containerd that does not answer.
 	info, _ := m.runtime(h).Info(ctx)
-	present, err := version.ParseGeneric(info.Version)
+	present, err := version.ParseGeneric(cmp.Or(info.Version, m.installedContainerd()))
 	if err != nil || present.Major() <= version.MustParseSemantic(plan.Bundle.ContainerdVersion).Major() {
 		return "", ""
 	}
 	pods, err := m.runtime(h).Pods(ctx)
-	if err != nil {
-		return present.String(), fmt.Sprintf("containerd %s may lose pods, which cannot be listed: %v", plan.Bundle.ContainerdVersion, err)
-	}
 	names := lo.FilterMap(pods, func(pod cri.Pod, _ int) (string, bool) {
 		return pod.Namespace + "/" + pod.Name, pod.Created.After(since)
 	})
+	if err != nil {
+		// Its containers run on without it.
+		names = lo.FilterMap(software.Tasks(h), func(dir string, _ int) (string, bool) {
+			return fmt.Sprintf("container %.13s", filepath.Base(dir)), h.ModTime(dir + "/init.pid").After(since)
+		})
+	}
 	if len(names) == 0 {
 		return "", ""
 	}
 	return present.String(), fmt.Sprintf("containerd %s would lose the pods that %s has started: %s", plan.Bundle.ContainerdVersion, present, report.List(names))
+}
+
+// installedContainerd is the version of the program on the disk, or "" if the record does not know it.
+func (m *Machine) installedContainerd() string {
+	program := containerdPart.program()
+	for _, each := range lo.Compact([]*prepared.Install{m.Current, m.Next}) {
+		if each.Files[program] == m.sums[program] {
+			return each.Bundle.ContainerdVersion
+		}
+	}
+	return ""
 }
 
 // serverVersions asks each API server itself, since a load balancer would pick one and a kubelet may not list their pods.

@@ -114,6 +114,9 @@ func (m *Machine) losesPods(ctx context.Context, h *host.Host, plan *Plan, since
 		return "", ""
 	}
 	pods, err := m.runtime(h).Pods(ctx)
+	if err != nil && info.Version != "" {
+		return present.String(), fmt.Sprintf("containerd %s may lose pods, which cannot be listed: %v", plan.Bundle.ContainerdVersion, err)
+	}
 	names := lo.FilterMap(pods, func(pod cri.Pod, _ int) (string, bool) {
 		return pod.Namespace + "/" + pod.Name, pod.Created.After(since)
 	})

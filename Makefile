@@ -21,7 +21,7 @@ export SOURCE_DATE_EPOCH := $(or $(SOURCE_DATE_EPOCH),$(call git,log -1 --format
 STAMP := -X slipway/cmd.version=$(VERSION) -X slipway/cmd.commit=$(COMMIT) \
 	-X slipway/cmd.buildDate=$(shell date -u -d @$(SOURCE_DATE_EPOCH) +%FT%TZ)
 
-.PHONY: all build manual docs install install-files dist killpoints released lab test lint e2e-tools prepare-e2e e2e e2e-full e2e-virtual conformance bench demo demo-down clean
+.PHONY: all build manual docs install install-files dist macos killpoints released lab test lint e2e-tools prepare-e2e e2e e2e-full e2e-virtual conformance bench demo demo-down clean
 
 all: build lab
 
@@ -33,7 +33,7 @@ manual:
 	$(GO) run ./cmd/manual bin/share
 
 docs:
-	$(GO) test ./cmd/manual -run TestReferenceIsFresh -update
+	$(GO) test ./cmd/manual -run IsFresh -update
 
 install: build manual
 	$(MAKE) install-files
@@ -45,7 +45,7 @@ install-files:
 	install -D -m 755 '$(BINARY)' '$(to)/bin/slipway'
 	for file in $$(find bin/share -type f -printf '%P '); do install -D -m 644 bin/share/$$file '$(to)'/share/$$file || exit; done
 	install -D -m 644 -t '$(to)/share/doc/slipway' LICENSE README.md
-	install -D -m 644 -t '$(to)/share/doc/slipway/docs' docs/*.md
+	install -D -m 644 -t '$(to)/share/doc/slipway/docs' docs/*.md docs/*.json
 	install -D -m 644 -t '$(to)/lib/systemd/system/kubelet.service.d' packaging/systemd/05-slipway.conf
 	install -D -m 644 -t '$(to)/lib/systemd/system' packaging/systemd/slipway-renew.*
 	sed -i 's|@BINDIR@|$(PREFIX)/bin|' '$(to)/lib/systemd/system/slipway-renew.service'
@@ -66,6 +66,11 @@ dist: manual
 	done
 	rm -rf bin/stage
 	cd '$(out)' && sha256sum slipway[-_]* > SHA256SUMS
+
+# For macOS, where it has apply, status and bundle. The hosts get a build for Linux, through --binary.
+macos: MACOS_ARCH ?= arm64
+macos:
+	GOOS=darwin GOARCH=$(MACOS_ARCH) $(GO) build -ldflags '$(STAMP)' -o bin/slipway-macos ./cmd/slipway
 
 # The product with points at which the tests can kill it.
 killpoints:

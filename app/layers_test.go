@@ -10,7 +10,7 @@ import (
 )
 
 // layers are the directories of app, lowest first, as docs/design.md lists them.
-var layers = []string{"base", "machine", "client", "objects", "saved", "check", "node", "render", "converge", "doctor"}
+var layers = []string{"base", "machine", "client", "objects", "saved", "check", "node", "render", "converge", "doctor", "fleet"}
 
 func TestImportsRunDownTheLayers(t *testing.T) {
 	layerOf := func(dir string) int { return slices.Index(layers, strings.Split(dir, "/")[0]) }

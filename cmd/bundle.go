@@ -36,7 +36,7 @@ func (c *cli) bundleCreate() *cobra.Command {
 		Example: `  slipway bundle create --kubernetes-version v1.37.2 bundle.tar
   slipway bundle create --arch arm64 --image nginx:1.29 --mirror registry.k8s.io=registry.example.com/k8s bundle.tar`,
 	}
-	sources := newSources(cmd.Flags(), "the newest that this slipway knows")
+	sources := c.newSources(cmd.Flags(), "the newest that this slipway knows")
 	cmd.Flags().StringVar(&sources.architecture, "arch", "", "The nodes' architecture: amd64 or arm64 (default: this machine's)")
 	c.dryRunFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -91,8 +91,8 @@ type sources struct {
 	images, mirrors, files                  []string
 }
 
-func newSources(flags *pflag.FlagSet, defaultVersion string) *sources {
-	s := &sources{settings: newSettings(flags, api.ClusterKind)}
+func (c *cli) newSources(flags *pflag.FlagSet, defaultVersion string) *sources {
+	s := &sources{settings: c.newSettings(flags, api.ClusterKind)}
 	s.settings.text("kubernetes-version", "", "A version, or a label such as stable-1.37 (default: "+defaultVersion+")",
 		inCluster("kubernetesVersion"), func(c *api.Config) *string { return &c.Cluster.KubernetesVersion })
 	s.settings.text("image-repository", api.DefaultImageRepository, "The registry and path of the images, as init is going to be told", inCluster("imageRepository"),

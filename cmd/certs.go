@@ -27,7 +27,7 @@ func (c *cli) generateCSR() *cobra.Command {
 			"Put each signed certificate beside its request as NAME.crt, and into each kubeconfig together with the CA. Keys that exist are kept.",
 		Example: "  slipway certs generate-csr --config cluster.yaml",
 	}
-	s := newSettings(cmd.Flags(), initKinds...)
+	s := c.newSettings(cmd.Flags(), initKinds...)
 	s.certDirFlag()
 	c.dryRunFlag(cmd.Flags())
 	dir := cmd.Flags().String("kubeconfig-dir", kubeconfig.Dir, "The directory to write kubeconfigs to")
@@ -69,7 +69,7 @@ func (c *cli) renew() *cobra.Command {
 		subs = append(subs, &cobra.Command{Use: each.Name, Short: "Renew " + each.Purpose, Example: "  slipway certs renew " + each.Name + " --restart"})
 	}
 	cmd := group("renew", "Renew certificates", subs...)
-	s, flags := newCertSettings(cmd), cmd.PersistentFlags()
+	s, flags := c.newCertSettings(cmd), cmd.PersistentFlags()
 	flags.BoolVar(&workflow.Restart, "restart", false, "Restart the components that are older than their certificates, and wait until they are healthy")
 	flags.Var(positive(&workflow.Within), "if-expiring-within", "Renew only what expires within this time, such as 30d")
 	c.dryRunFlag(flags)
@@ -97,8 +97,8 @@ type certSettings struct {
 	kubeconfig string
 }
 
-func newCertSettings(cmd *cobra.Command) *certSettings {
-	s := &certSettings{settings: newSettings(cmd.PersistentFlags(), initKinds...)}
+func (c *cli) newCertSettings(cmd *cobra.Command) *certSettings {
+	s := &certSettings{settings: c.newSettings(cmd.PersistentFlags(), initKinds...)}
 	s.certDirFlag()
 	kubeconfigFlag(cmd.PersistentFlags(), &s.kubeconfig)
 	return s

@@ -29,7 +29,7 @@ func (c *cli) checkExpiration() *cobra.Command {
   # For monitoring: exit with 2 if one expires within 30 days
   slipway certs check-expiration --fail-within 30d`,
 	}
-	s := newCertSettings(cmd)
+	s := c.newCertSettings(cmd)
 	var within time.Duration
 	cmd.Flags().Var(positive(&within), "fail-within", "Exit with 2 if a certificate or a CA expires within this time, such as 30d")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

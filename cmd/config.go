@@ -61,7 +61,7 @@ func (c *cli) configValidate() *cobra.Command {
 			return err
 		}
 		h := c.host("config")
-		cfg, problems := load.File(*path)
+		cfg, problems := load.File(*path, c.Stdin)
 		problems = append(problems, load.Normalize(cfg)...)
 		cfg.Default()
 		if err := resolve.Report(h.Log, append(problems, validate.Config(cfg, resolve.Machine(h))...), api.Strict); err != nil {
@@ -179,7 +179,7 @@ func (c *cli) imagesList() *cobra.Command {
 		Short:   "List the images of a control-plane node",
 		Example: "  slipway config images list --kubernetes-version 1.37.2",
 	}
-	s := newSettings(cmd.Flags(), initKinds...)
+	s := c.newSettings(cmd.Flags(), initKinds...)
 	s.imageFlags()
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		node, err := s.firstNode(cmd.Context(), c.host("images"), false)
@@ -197,7 +197,7 @@ func (c *cli) imagesPull() *cobra.Command {
 		Short:   "Pull those images of a control-plane node that the runtime lacks",
 		Example: "  slipway config images pull --config cluster.yaml",
 	}
-	s := newSettings(cmd.Flags(), initKinds...)
+	s := c.newSettings(cmd.Flags(), initKinds...)
 	s.imageFlags()
 	s.socketFlag("nodeRegistration.criSocket", func(c *api.Config) *string { return &c.Init.NodeRegistration.CRISocket })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

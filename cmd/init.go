@@ -26,7 +26,7 @@ func (c *cli) init() *cobra.Command {
   slipway init --control-plane-endpoint api.example.com:6443 --upload-certs`,
 	}
 	flags := cmd.PersistentFlags()
-	settings := initSettings(newSettings(flags, initKinds...))
+	settings := initSettings(c.newSettings(flags, initKinds...))
 	flags.BoolVar(&workflow.UploadCerts, "upload-certs", false, "Store the shared keys in the cluster, encrypted, for two hours")
 	flags.StringVar(&workflow.PodNetwork, "pod-network", "", "Install this pod network, which can be flannel; its default range is 10.244.0.0/16")
 	flags.BoolVar(&workflow.HideToken, "skip-token-print", false, "Do not print the token")

@@ -28,7 +28,7 @@ func (c *cli) join() *cobra.Command {
   slipway join api.example.com:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HASH \
     --control-plane --certificate-key KEY`,
 	}
-	settings := joinSettings(newSettings(cmd.PersistentFlags(), api.JoinKind))
+	settings := joinSettings(c.newSettings(cmd.PersistentFlags(), api.JoinKind))
 	cmd.PersistentFlags().StringVar(&workflow.IdentityFile, "identity", "", "A file from 'node issue', with which a worker joins under that name and needs no token")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		workflow.Config, err = settings.load(c.printer.Log(""), func(cfg *api.Config) {

@@ -26,7 +26,7 @@ func (c *cli) kubeconfigUser() *cobra.Command {
 		Short:   "Print a kubeconfig for a further user, signed by the cluster's CA",
 		Example: "  slipway kubeconfig user --client-name deploy --org deployers --validity-period 30d > deploy.conf",
 	}
-	s, identity := newSettings(cmd.Flags(), initKinds...), pki.Identity{Usages: pki.ClientUsage}
+	s, identity := c.newSettings(cmd.Flags(), initKinds...), pki.Identity{Usages: pki.ClientUsage}
 	cmd.Flags().StringVar(&identity.CommonName, "client-name", "", "The user's name")
 	cmd.Flags().StringSliceVar(&identity.Organizations, "org", nil, "The user's groups")
 	bearer := cmd.Flags().String("token", "", "A token to use instead of a certificate")

@@ -37,7 +37,7 @@ func (c *cli) nodeIssue() *cobra.Command {
 	out := cmd.Flags().String("out", "", "The identity file to write, or - for standard output")
 	validity := new(time.Duration)
 	cmd.Flags().Var(period{target: validity, anySign: true}, "validity-period", "How long both certificates are valid (default: the cluster's certificateValidityPeriod)")
-	s := newSettings(cmd.Flags(), initKinds...)
+	s := c.newSettings(cmd.Flags(), initKinds...)
 	s.certDirFlag()
 	s.text("control-plane-endpoint", "", "Where the worker reaches the API, as HOST or HOST:PORT", inCluster("controlPlaneEndpoint"),
 		func(c *api.Config) *string { return &c.Cluster.ControlPlaneEndpoint })

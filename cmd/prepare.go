@@ -33,7 +33,7 @@ func (c *cli) prepare() *cobra.Command {
   slipway prepare --kubernetes-version v1.37.2`,
 	}
 	flags, downloadFlags := cmd.Flags(), pflag.NewFlagSet("", pflag.ContinueOnError)
-	sources := newSources(downloadFlags, "the prepared one, this node's, or else the newest that this slipway knows")
+	sources := c.newSources(downloadFlags, "the prepared one, this node's, or else the newest that this slipway knows")
 	flags.AddFlagSet(downloadFlags)
 	flags.StringVar(&workflow.Path, "bundle", "", "A file that bundle create has made (default: download one)")
 	flags.BoolVar(&workflow.ImagesOnly, "images-only", false, "Only import the images, as before an upgrade of a control plane that has no network")

@@ -2,6 +2,8 @@ package cmd
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,6 +14,8 @@ import (
 
 // drifted is the exit status of --exit-code, apart from the 1 of an error.
 const drifted exitCode = 2
+
+var errExitCodeAlone = report.Usage.WithFix(errors.New("--exit-code only reports, and this run would make changes"), "add --dry-run")
 
 func (c *cli) reconfigure() *cobra.Command {
 	workflow := &reconfigure.Reconfigure{}
@@ -26,18 +30,27 @@ func (c *cli) reconfigure() *cobra.Command {
   # For scripts: exit with 2 if the node has drifted
   slipway reconfigure --dry-run --exit-code`,
 	}
-	s := newSettings(cmd.Flags(), initKinds...)
+	s := c.newSettings(cmd.Flags(), initKinds...)
 	c.yesFlag(cmd.Flags())
 	kubeconfigFlag(cmd.Flags(), &workflow.Kubeconfig)
 	s.dryRunFlag("dryRun", func(c *api.Config) *bool { return &c.Init.DryRun })
 	s.patchesFlag("patches", func(c *api.Config) *api.Patches { return &c.Init.Patches })
+	setFlags := cmd.Flags().StringArray("kubelet-flag", nil, "Give this node's kubelet a flag, as NAME=VALUE; it may be repeated")
+	cmd.Flags().StringSliceVar(&workflow.DropFlags, "drop-kubelet-flag", nil, "Take the flags of these names from this node's kubelet")
 	reportDrift := cmd.Flags().Bool("exit-code", false, "With --dry-run, exit with 2 if anything differs")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if workflow.Config, err = s.load(c.printer.Log("")); err != nil {
 			return err
 		}
 		if c.dryRun = workflow.Config.Init.DryRun; *reportDrift && !c.dryRun {
-			return report.Usage.WithFix(errors.New("--exit-code only reports, and this run would change the node"), "add --dry-run")
+			return errExitCodeAlone
+		}
+		for _, flag := range *setFlags {
+			name, value, isPair := strings.Cut(flag, "=")
+			if !isPair {
+				return report.Usage.WithFix(fmt.Errorf("--kubelet-flag: %q has no value", flag), "write it like max-pods=200")
+			}
+			workflow.SetFlags = append(workflow.SetFlags, api.Arg{Name: strings.TrimLeft(name, "-"), Value: value})
 		}
 		err = c.changing(cmd, "reconfigure", workflow.Run)
 		if err == nil && *reportDrift && workflow.Differs {

@@ -22,7 +22,7 @@ func (c *cli) reset() *cobra.Command {
 	c.yesFlag(flags)
 	flags.BoolVar(&workflow.CleanupNetwork, "cleanup-network", false, "Also remove kube-proxy's rules and the CNI config")
 	flags.BoolVar(&workflow.Uninstall, "uninstall", false, "Also remove what prepare has installed, and nothing else")
-	s := newSettings(flags, api.ResetKind)
+	s := c.newSettings(flags, api.ResetKind)
 	s.dryRunFlag("dryRun", func(c *api.Config) *bool { return &c.Reset.DryRun })
 	s.skipFlag("skipPhases", func(c *api.Config) *[]string { return &c.Reset.SkipPhases })
 	s.ignoreFlag("ignorePreflightErrors", func(c *api.Config) *[]string { return &c.Reset.IgnorePreflightErrors })

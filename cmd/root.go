@@ -2,10 +2,13 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -25,6 +28,8 @@ type Env struct {
 	Stdout, Stderr io.Writer
 	// Root is where the machine's files lie: "/" outside tests.
 	Root string
+	// staged is what a dry run begins from, if files have been put there for it.
+	staged *host.Host
 }
 
 // cli is one run of the command.
@@ -69,6 +74,8 @@ func Tree() *cobra.Command { return (&cli{program: "slipway"}).root() }
 
 func (c *cli) root() *cobra.Command {
 	root := group(c.program, "Turn Linux machines into a Kubernetes cluster",
+		c.apply(),
+		c.status(),
 		c.prepare(),
 		c.init(),
 		c.join(),
@@ -87,9 +94,16 @@ func (c *cli) root() *cobra.Command {
 		c.config(),
 		c.completion(),
 		c.version(),
+		c.session(),
 	)
+	if runtime.GOOS != "linux" {
+		keepPortable(root)
+	}
 	root.Long = "slipway turns Linux machines into a Kubernetes cluster, and looks after it.\nIt takes kubeadm's commands, flags and config, and either tool can manage the other's cluster."
-	root.Example = `  # On each machine that lacks a container runtime and the kubelet
+	root.Example = `  # A whole cluster, from one file and over ssh
+  slipway apply -f cluster.yaml
+
+  # Or by hand, on each machine that lacks a container runtime and the kubelet
   slipway prepare
 
   # On the first
@@ -124,6 +138,13 @@ func (c *cli) root() *cobra.Command {
 	return root
 }
 
+// keepPortable removes the commands that work on the machine which runs them, since only Linux can be a node.
+func keepPortable(root *cobra.Command) {
+	root.RemoveCommand(lo.Reject(root.Commands(), func(sub *cobra.Command, _ int) bool {
+		return slices.Contains([]string{"apply", "status", "bundle", "completion", "version"}, sub.Name())
+	})...)
+}
+
 // addCommonFlags gives -o to each command that has no reason to lack it, and -y to each that changes something.
 // A command that asks has defined -y itself. The others accept it, so that a script can pass it to all.
 func (c *cli) addCommonFlags(cmd *cobra.Command) {
@@ -144,7 +165,7 @@ func (c *cli) addCommonFlags(cmd *cobra.Command) {
 func (c *cli) host(name string) *host.Host {
 	h := host.New(c.Root, c.printer.Log(name))
 	if c.dryRun {
-		h = h.AsDryRun()
+		h = cmp.Or(c.staged, h).WithLog(h.Log).AsDryRun()
 	}
 	c.hosts = append(c.hosts, h)
 	return h

@@ -31,7 +31,7 @@ encryptionAlgorithm: ECDSA-P256
 )
 
 // Scripts run `slipway` and `kubeadm` on the directory $ROOT, which is root/ in the script's archive.
-// The only other program on their PATH is a kubelet that prints $KUBELET_VERSION.
+// The only other programs on their PATH are a kubelet that prints $KUBELET_VERSION, and an ssh for which each host is a directory below $ROOT.
 // cluster.yaml and node.yaml are one config of eight lines, which ends in its ClusterConfiguration
 // or its InitConfiguration. $OFFLINE skips the phases of init that need a cluster.
 // Scripts leave preflight to the lab, since it examines the real kernel and ports.
@@ -60,6 +60,7 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){
 		"slipway": runInRoot,
 		"kubeadm": runInRoot,
+		"ssh":     serveInRoot,
 		"kubelet": func() { fmt.Println("Kubernetes", os.Getenv("KUBELET_VERSION")) },
 	})
 }
@@ -70,6 +71,18 @@ func runInRoot() {
 		panic("ROOT is not a temporary directory")
 	}
 	os.Exit(cmd.Run(context.Background(), os.Args, cmd.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Root: root}))
+}
+
+// serveInRoot stands in for ssh and for the script that it is given, which is the last argument after the host.
+func serveInRoot() {
+	root := filepath.Join(os.Getenv("ROOT"), os.Args[len(os.Args)-2])
+	if _, err := os.Stat(root); err != nil {
+		fmt.Fprintln(os.Stderr, "ssh: No route to host")
+		os.Exit(255)
+	}
+	os.Args = []string{"slipway", "session"}
+	_ = os.Setenv("ROOT", root)
+	runInRoot()
 }
 
 // confineToLoopback fails every DNS query, and sends HTTP and gRPC for other machines to a proxy that refuses.

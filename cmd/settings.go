@@ -3,6 +3,7 @@ package cmd
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -22,6 +23,7 @@ import (
 type settings struct {
 	flags *pflag.FlagSet
 	path  string
+	stdin io.Reader
 	// kinds are the documents that the command reads.
 	kinds    []api.Kind
 	overlays []overlay
@@ -38,8 +40,8 @@ type overlay struct {
 // initKinds are the documents that describe a first control-plane node.
 var initKinds = []api.Kind{api.InitKind, api.ClusterKind, api.KubeletKind, api.ProxyKind}
 
-func newSettings(flags *pflag.FlagSet, kinds ...api.Kind) *settings {
-	s := &settings{flags: flags, kinds: kinds}
+func (c *cli) newSettings(flags *pflag.FlagSet, kinds ...api.Kind) *settings {
+	s := &settings{flags: flags, kinds: kinds, stdin: c.Stdin}
 	flags.StringVar(&s.path, "config", "", "A config file, or - for standard input; flags win over it")
 	return s
 }
@@ -83,7 +85,7 @@ func (s *settings) toggle(name, short string, shown bool, usage string, field ap
 func (s *settings) load(log *report.Log, edits ...func(*api.Config)) (*api.Config, error) {
 	cfg, problems := &api.Config{Origins: api.Origins{}}, api.Problems(nil)
 	if s.path != "" {
-		cfg, problems = load.File(s.path)
+		cfg, problems = load.File(s.path, s.stdin)
 		problems = s.keepOwn(cfg, problems)
 	}
 	cfg.Add(s.kinds...)

@@ -66,7 +66,7 @@ func (c *cli) tokenCreate() *cobra.Command {
 		Short:   "Create a token, and print it",
 		Example: "  slipway token create --ttl 1h --print-join-command",
 	}
-	s := newSettings(cmd.Flags(), api.InitKind, api.ClusterKind)
+	s := c.newSettings(cmd.Flags(), api.InitKind, api.ClusterKind)
 	printCommand := cmd.Flags().Bool("print-join-command", false, "Print the whole join command")
 	s.ttlFlag("ttl")
 	s.text("description", "", "What the token is for", s.own("bootstrapTokens[0].description"), func(c *api.Config) *string { return &firstToken(c).Description })

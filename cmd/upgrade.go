@@ -19,9 +19,9 @@ func (c *cli) upgrade() *cobra.Command {
 }
 
 // upgradeSettings also accepts a file that describes the cluster, as kubeadm does.
-func upgradeSettings(cmd *cobra.Command, kubeconfig *string) *settings {
+func (c *cli) upgradeSettings(cmd *cobra.Command, kubeconfig *string) *settings {
 	kubeconfigFlag(cmd.PersistentFlags(), kubeconfig)
-	return newSettings(cmd.PersistentFlags(), api.UpgradeKind, api.ClusterKind, api.InitKind)
+	return c.newSettings(cmd.PersistentFlags(), api.UpgradeKind, api.ClusterKind, api.InitKind)
 }
 
 // loadUpgrade returns the UpgradeConfiguration, with the command's argument as the version at target.
@@ -70,7 +70,7 @@ func (c *cli) upgradeApply() *cobra.Command {
 			"After a kill, the same command finishes the upgrade, and `upgrade rollback` undoes it.",
 		Example: "  slipway upgrade apply v1.37.2",
 	}
-	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	s := c.upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.yesFlag(cmd.PersistentFlags())
 	s.upgradeNodeFlags("apply", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Apply.UpgradeNode })
 	s.upgradeTargetFlags("apply", func(c *api.Config) *api.UpgradeTarget { return &c.Upgrade.Apply.UpgradeTarget })
@@ -100,7 +100,7 @@ func (c *cli) upgradeNode() *cobra.Command {
 		Long:    "Upgrade a further control-plane node, or a worker, to the version that `upgrade apply` has stored in the cluster.",
 		Example: "  slipway upgrade node",
 	}
-	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	s := c.upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.yesFlag(cmd.PersistentFlags())
 	s.upgradeNodeFlags("node", func(c *api.Config) *api.UpgradeNode { return &c.Upgrade.Node })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -126,7 +126,7 @@ func (c *cli) upgradeRollback() *cobra.Command {
 			"With --restore-snapshot the whole cluster goes back to etcd's data of before the upgrade. It lists the writes that are lost before it asks.",
 		Example: "  slipway upgrade rollback",
 	}
-	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	s := c.upgradeSettings(cmd, &workflow.Kubeconfig)
 	c.yesFlag(cmd.Flags())
 	cmd.Flags().BoolVar(&workflow.RestoreSnapshot, "restore-snapshot", false, "Also restore etcd's snapshot, which loses every write since the upgrade began")
 	s.dryRunFlag("apply.dryRun", func(c *api.Config) *bool { return &c.Upgrade.Apply.DryRun })
@@ -150,7 +150,7 @@ func (c *cli) upgradePlan() *cobra.Command {
 		Long:    "Check the cluster, and list what an upgrade would change. With a version it needs no network.",
 		Example: "  slipway upgrade plan v1.37.2",
 	}
-	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	s := c.upgradeSettings(cmd, &workflow.Kubeconfig)
 	s.upgradeTargetFlags("plan", func(c *api.Config) *api.UpgradeTarget { return &c.Upgrade.Plan.UpgradeTarget })
 	s.ignoreFlag("plan.ignorePreflightErrors", func(c *api.Config) *[]string { return &c.Upgrade.Plan.IgnorePreflightErrors })
 	s.patchesFlag("apply.patches", func(c *api.Config) *api.Patches { return &c.Upgrade.Apply.Patches })
@@ -214,7 +214,7 @@ func (c *cli) upgradeDiff() *cobra.Command {
 		Short:   "Show how an upgrade would change this node's manifests",
 		Example: "  slipway upgrade diff v1.37.2",
 	}
-	s := upgradeSettings(cmd, &workflow.Kubeconfig)
+	s := c.upgradeSettings(cmd, &workflow.Kubeconfig)
 	s.patchesFlag("apply.patches", func(c *api.Config) *api.Patches { return &c.Upgrade.Apply.Patches })
 	lines := cmd.Flags().UintP("context-lines", "c", report.DiffContext, "How many unchanged lines to show around each change")
 	for _, name := range []string{"api-server-manifest", "controller-manager-manifest", "scheduler-manifest"} {

@@ -76,7 +76,7 @@ func TestOldVersionsConvert(t *testing.T) {
 }
 
 func TestOriginsOfAnOldFile(t *testing.T) {
-	cfg, _ := File("testdata/v1alpha1.yaml")
+	cfg, _ := File("testdata/v1alpha1.yaml", nil)
 	for field, want := range map[api.Field]int{
 		{Kind: api.InitKind, Path: "localAPIEndpoint.bindPort"}:       5,
 		{Kind: api.InitKind, Path: "bootstrapTokens[0].ttl"}:          11,

@@ -28,9 +28,9 @@ const (
 	maxProblems = 100
 )
 
-// File loads the config at path, which may be a pipe. "-" is the standard input.
-func File(path string) (*api.Config, api.Problems) {
-	data, problems := Read(path)
+// File loads the config at path, which may be a pipe. "-" is stdin.
+func File(path string, stdin io.Reader) (*api.Config, api.Problems) {
+	data, problems := readFrom(path, stdin)
 	if problems != nil {
 		return &api.Config{Origins: api.Origins{}}, problems
 	}
@@ -38,8 +38,10 @@ func File(path string) (*api.Config, api.Problems) {
 }
 
 // Read returns the content of path, or just enough of it to show that it exceeds MaxSize.
-func Read(path string) ([]byte, api.Problems) {
-	data, err := readBounded(path)
+func Read(path string) ([]byte, api.Problems) { return readFrom(path, os.Stdin) }
+
+func readFrom(path string, stdin io.Reader) ([]byte, api.Problems) {
+	data, err := readBounded(path, stdin)
 	if err == nil {
 		return data, nil
 	}
@@ -51,16 +53,16 @@ func Read(path string) ([]byte, api.Problems) {
 	}}
 }
 
-func readBounded(path string) ([]byte, error) {
-	file := os.Stdin
+func readBounded(path string, source io.Reader) ([]byte, error) {
 	if path != "-" && path != "/dev/stdin" {
-		var err error
-		if file, err = os.Open(path); err != nil {
+		file, err := os.Open(path)
+		if err != nil {
 			return nil, err
 		}
 		defer file.Close()
+		source = file
 	}
-	return io.ReadAll(io.LimitReader(file, MaxSize+1))
+	return io.ReadAll(io.LimitReader(source, MaxSize+1))
 }
 
 // Bytes loads a config that problems will call name. The Config is never nil and has no defaults.
@@ -84,20 +86,24 @@ type source struct {
 }
 
 func (s *source) config(data []byte) *api.Config {
+	cfg := s.decodeAll(s.trees(data))
+	if len(cfg.Origins) == 0 && s.counts[api.Error] == 0 {
+		s.report(api.Error, 0, api.Field{}, "the file holds no kubeadm, kubelet or kube-proxy document",
+			"`slipway config print init-defaults` prints one to start from")
+	}
+	return cfg
+}
+
+func (s *source) decodeAll(roots []*node) *api.Config {
 	cfg := &api.Config{Origins: api.Origins{}}
 	var documents []*document
-	for _, root := range s.trees(data) {
+	for _, root := range roots {
 		if doc := s.identify(root); doc != nil {
 			documents = append(documents, s.convert(doc)...)
 		}
 	}
-	documents = shareTimeout(s.distinct(documents))
-	for _, doc := range documents {
+	for _, doc := range shareTimeout(s.distinct(documents)) {
 		s.decode(doc, cfg)
-	}
-	if len(documents) == 0 && s.counts[api.Error] == 0 {
-		s.report(api.Error, 0, api.Field{}, "the file holds no kubeadm, kubelet or kube-proxy document",
-			"`slipway config print init-defaults` prints one to start from")
 	}
 	return cfg
 }

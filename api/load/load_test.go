@@ -215,7 +215,7 @@ func TestSizeLimit(t *testing.T) {
 	if _, problems := read(t, padded); problems != "" {
 		t.Errorf("a file at the limit: %s", problems)
 	}
-	if _, problems := File("/dev/zero"); !strings.Contains(listed(problems), "4 MiB") {
+	if _, problems := File("/dev/zero", nil); !strings.Contains(listed(problems), "4 MiB") {
 		t.Errorf("an endless file: %s", problems)
 	}
 }
@@ -238,11 +238,11 @@ func TestFile(t *testing.T) {
 	}
 	written := make(chan error)
 	go func() { written <- os.WriteFile(pipe, []byte(cluster+"clusterName: piped"), 0) }()
-	if cfg, problems := File(pipe); <-written != nil || problems != nil || cfg.Cluster.ClusterName != "piped" {
+	if cfg, problems := File(pipe, nil); <-written != nil || problems != nil || cfg.Cluster.ClusterName != "piped" {
 		t.Errorf("a pipe: %v", problems)
 	}
 	for path, want := range map[string]string{"absent.yaml": "no such file", "testdata": "is a directory"} {
-		if cfg, problems := File(path); cfg == nil || !strings.Contains(listed(problems), "error "+path+": cannot read the file: "+want) {
+		if cfg, problems := File(path, nil); cfg == nil || !strings.Contains(listed(problems), "error "+path+": cannot read the file: "+want) {
 			t.Errorf("%s: %v", path, problems)
 		}
 	}

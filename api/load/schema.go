@@ -17,6 +17,7 @@ import (
 )
 
 var schemas = map[api.Kind]reflect.Type{
+	api.FleetKind:   reflect.TypeFor[api.Fleet](),
 	api.InitKind:    reflect.TypeFor[api.InitConfiguration](),
 	api.ClusterKind: reflect.TypeFor[api.ClusterConfiguration](),
 	api.JoinKind:    reflect.TypeFor[api.JoinConfiguration](),

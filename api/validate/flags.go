@@ -106,8 +106,8 @@ func (f flags) mirrors(name, fieldName, fieldValue string) {
 	}
 }
 
-func (c *checker) kubeletFlags(n node) {
-	f := flags{n.registration.KubeletExtraArgs, n.at.child("nodeRegistration.kubeletExtraArgs"), release.Kubelet}
+func (c *checker) kubeletFlags(at field, registration api.NodeRegistration) {
+	f := flags{registration.KubeletExtraArgs, at, release.Kubelet}
 	c.checkFlags(f)
 	for i, arg := range f.Args {
 		switch at := f.at.index(i).child("value"); {
@@ -130,9 +130,9 @@ func (c *checker) kubeletFlags(n node) {
 		}
 	}
 	f.cloudProvider()
-	f.mirrors("container-runtime-endpoint", "nodeRegistration.criSocket", n.registration.CRISocket)
-	if name := strings.ToLower(f.Get("hostname-override")); name != "" && n.registration.Name != "" && name != n.registration.Name {
-		f.value("hostname-override").warnf("the kubelet would register as %q, but its credentials and everything else are made for %q", name, n.registration.Name).
+	f.mirrors("container-runtime-endpoint", "nodeRegistration.criSocket", registration.CRISocket)
+	if name := strings.ToLower(f.Get("hostname-override")); name != "" && registration.Name != "" && name != registration.Name {
+		f.value("hostname-override").warnf("the kubelet would register as %q, but its credentials and everything else are made for %q", name, registration.Name).
 			fix("remove the flag, and set nodeRegistration.name")
 	}
 }
@@ -182,4 +182,11 @@ func (f field) taintList(list string) {
 		}
 		oneOf(f.errorf, corev1.TaintEffect(effect), corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute)
 	}
+}
+
+// KubeletFlags checks flags that a command line gives the kubelet of a node at that version.
+func KubeletFlags(args api.Args, version release.Release, origin api.Origin) api.Problems {
+	c := &checker{cfg: &api.Config{Origins: api.Origins{{}: origin}}, target: &version}
+	c.kubeletFlags(c.at("", ""), api.NodeRegistration{KubeletExtraArgs: args})
+	return c.problems()
 }

@@ -47,7 +47,7 @@ func (c *checker) node(n node) {
 	at.child("criSocket").criSocket(n.registration.CRISocket)
 	at.child("taints").taints(n.registration.Taints)
 	at.child("imagePullPolicy").pullPolicy(n.registration.ImagePullPolicy)
-	c.kubeletFlags(n)
+	c.kubeletFlags(at.child("kubeletExtraArgs"), n.registration)
 	n.at.child("patches").patches(n.patches)
 	n.at.child("timeouts").timeouts(n.timeouts)
 	if n.local == nil {

@@ -27,6 +27,12 @@ type Machine struct {
 // been applied. Checks that need an absent version, node name or address are skipped.
 func Config(cfg *api.Config, machine Machine) api.Problems {
 	c := &checker{cfg: cfg, machine: machine}
+	c.documents()
+	return c.problems()
+}
+
+func (c *checker) documents() {
+	cfg := c.cfg
 	c.findNodes()
 	if cfg.Cluster != nil {
 		c.cluster()
@@ -40,7 +46,9 @@ func Config(cfg *api.Config, machine Machine) api.Problems {
 	for _, kind := range lo.Without(cfg.Kinds(), api.ClusterKind) {
 		checks[kind]()
 	}
-	var problems api.Problems
+}
+
+func (c *checker) problems() (problems api.Problems) {
 	for _, found := range c.findings {
 		problems = append(problems, api.Problem(*found).Conceal())
 	}

@@ -3,6 +3,7 @@ package converge
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/machine/manifest"
 )
 
@@ -39,6 +41,21 @@ func keepsSecretsReadable(r *replacement) (reason, fix string) {
 		reason = fmt.Sprintf("with %s, %s could not read the Secrets that are stored %s", to, r.component, lo.Ternary(writer == plain, "unencrypted", "with "+from))
 	}
 	return reason, "add " + lo.Ternary(writer == plain, "`- identity: {}`", "the present key") + " as the last provider for secrets, and keep it until every Secret has been written again"
+}
+
+// CheckKeysKept refuses a new content for the API server's encryption config, if that is the file, which lacks a key that it has now.
+// A Secret may be stored with any of them.
+func CheckKeysKept(h host.Reader, next host.File) error {
+	pod, err := manifest.Read(h, release.APIServer)
+	if err != nil || encryptionFile(pod) != next.Path {
+		return report.Except(err, fs.ErrNotExist)
+	}
+	present, err := h.ReadFile(next.Path)
+	if lost := lo.Without(secretKeys(present), secretKeys(next.Data)...); err == nil && len(lost) > 0 {
+		return report.Refused.WithFix(fmt.Errorf("the new %s lacks the provider %s, with which Secrets may be stored", next.Path, strings.TrimSpace(lost[0].Provider+" "+lost[0].Name)),
+			"keep it; once every Secret has been written again, take it out of the file on the hosts yourself")
+	}
+	return err
 }
 
 // secretKey is one way to store a Secret: a provider with one of its keys, or with the name of its plugin.

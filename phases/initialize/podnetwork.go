@@ -27,20 +27,17 @@ import (
 
 const podNetworkPhase = "addon/pod-network"
 
-// Flannel is the one pod network that init can install.
-const Flannel = "flannel"
-
 // choosePodNetwork gives the config a pod range, if the pod network needs one. Its refusal of a second network
 // cannot be ignored, since two would give pods addresses that cannot reach each other.
 func (s *Init) choosePodNetwork(h *host.Host) error {
 	switch {
 	case s.PodNetwork == "" && s.Only == podNetworkPhase:
-		return report.Usage.WithFix(errors.New("no pod network is named"), "add --pod-network %s", Flannel)
+		return report.Usage.WithFix(errors.New("no pod network is named"), "add --pod-network %s", api.Flannel)
 	case s.PodNetwork == "":
 		return nil
-	case s.PodNetwork != Flannel:
+	case s.PodNetwork != api.Flannel:
 		return report.Usage.WithFix(fmt.Errorf("--pod-network: slipway cannot install %q", s.PodNetwork),
-			"write --pod-network %s; install any other network after init, and give a pod range with --pod-network-cidr", Flannel)
+			"write --pod-network %s; install any other network after init, and give a pod range with --pod-network-cidr", api.Flannel)
 	}
 	if networking := &s.Config.Cluster.Networking; networking.PodSubnet == "" {
 		networking.PodSubnet = addon.DefaultPodSubnet(networking.ServiceSubnet)

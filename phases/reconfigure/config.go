@@ -22,6 +22,9 @@ import (
 func (s *Reconfigure) merge(h *host.Host) error {
 	cfg, node := s.Config, *s.stored
 	s.Node, node.Patches, node.Timeouts = &node, cfg.Init.Patches, cfg.Init.Timeouts
+	if err := s.checkFlags(h); err != nil {
+		return err
+	}
 	if (s.fromFile() || cfg.Origins.Has(api.InitKind)) && !node.ControlPlane {
 		return report.WithFix(errors.New("only a control-plane node takes a config file"), "run this there, and then `slipway reconfigure` here")
 	}

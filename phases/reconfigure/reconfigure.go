@@ -30,6 +30,9 @@ type Reconfigure struct {
 	// Config has an InitConfiguration and a ClusterConfiguration; its Origins tell which a file held.
 	Config     *api.Config
 	Kubeconfig string
+	// SetFlags and DropFlags edit those that the kubelet has.
+	SetFlags  api.Args
+	DropFlags []string
 	// Differs is set by Run if anything was not as the config says.
 	Differs bool
 
@@ -147,6 +150,9 @@ func (s *Reconfigure) plan(ctx context.Context, h *host.Host) (*converge.Plan, e
 		s.KubeletFlags = node.FlagsKept
 	}
 	files, err := converge.Render(ctx, h, s.Description, append(slices.Clone(manifest.Components(s.Node)), release.Kubelet)...)
+	if err == nil {
+		files, err = s.editFlags(ctx, h, files)
+	}
 	if err != nil {
 		return nil, err
 	}

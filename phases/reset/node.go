@@ -8,7 +8,6 @@ import (
 
 	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -22,9 +21,8 @@ import (
 	"slipway/app/saved/checkpoint"
 )
 
-var unmountFlags = map[string]int{
-	"MNT_FORCE": unix.MNT_FORCE, "MNT_DETACH": unix.MNT_DETACH, "MNT_EXPIRE": unix.MNT_EXPIRE, "UMOUNT_NOFOLLOW": unix.UMOUNT_NOFOLLOW,
-}
+// unmountFlags are Linux's, for which a build for macOS has no names.
+var unmountFlags = map[string]int{"MNT_FORCE": 1, "MNT_DETACH": 2, "MNT_EXPIRE": 4, "UMOUNT_NOFOLLOW": 8}
 
 // cleanupNode removes each file only after what it leads to, so that a killed run can be repeated.
 func (s *Reset) cleanupNode(ctx context.Context, h *host.Host) error {

@@ -19,7 +19,7 @@ const (
 	sendScript = `dir=$(dirname "$1"); mkdir -p "$dir"; cat >"$dir/.draft"; chmod "$2" "$dir/.draft"; mv "$dir/.draft" "$1"; sync`
 )
 
-// authorizeKey makes a key for this host alone, which the root below root accepts.
+// authorizeKey makes a key for this host alone, which the root below root accepts besides that of all hosts.
 func (h *Host) authorizeKey(root string) error {
 	if err := runTool("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", h.onDisk("key")); err != nil {
 		return err
@@ -28,7 +28,11 @@ func (h *Host) authorizeKey(root string) error {
 	if err != nil {
 		return err
 	}
-	return replaceFile(root+"/root/.ssh/authorized_keys", public, 0o600)
+	shared, err := os.ReadFile(root + "/root/.ssh/id_ed25519.pub")
+	if err != nil {
+		return err
+	}
+	return replaceFile(root+"/root/.ssh/authorized_keys", append(shared, public...), 0o600)
 }
 
 // ssh returns the client that runs args on a virtual machine. It must be started besideSwitch.

@@ -38,30 +38,38 @@ type Verb string
 
 // The verbs of all changes.
 const (
-	Write      Verb = "write"
-	Remove     Verb = "remove"
-	Move       Verb = "move"
-	Create     Verb = "create"
-	Update     Verb = "update"
-	Delete     Verb = "delete"
-	Pull       Verb = "pull"
-	Start      Verb = "start"
-	Stop       Verb = "stop"
-	Restart    Verb = "restart"
-	Add        Verb = "add"
-	Promote    Verb = "promote"
-	Unmount    Verb = "unmount"
-	Approve    Verb = "approve"
-	Compact    Verb = "compact"
-	Defragment Verb = "defragment"
-	Download   Verb = "download"
-	Import     Verb = "import"
-	Pin        Verb = "pin"
-	Unpin      Verb = "unpin"
-	Load       Verb = "load"
-	Set        Verb = "set"
-	Enable     Verb = "enable"
-	Disable    Verb = "disable"
+	Write       Verb = "write"
+	Remove      Verb = "remove"
+	Move        Verb = "move"
+	Create      Verb = "create"
+	Update      Verb = "update"
+	Delete      Verb = "delete"
+	Pull        Verb = "pull"
+	Start       Verb = "start"
+	Stop        Verb = "stop"
+	Restart     Verb = "restart"
+	Add         Verb = "add"
+	Promote     Verb = "promote"
+	Unmount     Verb = "unmount"
+	Approve     Verb = "approve"
+	Compact     Verb = "compact"
+	Defragment  Verb = "defragment"
+	Download    Verb = "download"
+	Import      Verb = "import"
+	Pin         Verb = "pin"
+	Unpin       Verb = "unpin"
+	Load        Verb = "load"
+	Set         Verb = "set"
+	Enable      Verb = "enable"
+	Disable     Verb = "disable"
+	Install     Verb = "install"
+	Prepare     Verb = "prepare"
+	Join        Verb = "join"
+	Upgrade     Verb = "upgrade"
+	Reconfigure Verb = "reconfigure"
+	Drain       Verb = "drain"
+	Uncordon    Verb = "uncordon"
+	Reset       Verb = "reset"
 )
 
 var pastTense = map[Verb]string{
@@ -69,6 +77,7 @@ var pastTense = map[Verb]string{
 	Pull: "Pulled", Start: "Started", Stop: "Stopped", Restart: "Restarted", Add: "Added", Promote: "Promoted",
 	Unmount: "Unmounted", Approve: "Approved", Compact: "Compacted", Defragment: "Defragmented", Download: "Downloaded",
 	Import: "Imported", Pin: "Pinned", Unpin: "Unpinned", Load: "Loaded", Set: "Set", Enable: "Enabled", Disable: "Disabled",
+	Install: "Installed", Prepare: "Prepared", Join: "Joined", Upgrade: "Upgraded", Reconfigure: "Reconfigured", Drain: "Drained", Uncordon: "Uncordoned", Reset: "Reset",
 }
 
 // Change is one difference between what exists and what should.

@@ -169,6 +169,14 @@ func syncDir(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
+// SetMode gives a file, if it exists, those permissions. A write never widens the ones that it finds.
+func (h *Host) SetMode(ctx context.Context, path string, mode fs.FileMode) error {
+	if info, err := os.Stat(h.Path(path)); err != nil || info.Mode().Perm() == mode {
+		return report.Except(err, fs.ErrNotExist)
+	}
+	return h.Apply(ctx, Change{Verb: Set, Target: fmt.Sprintf("the mode of %s to %04o", path, mode)}, func() error { return os.Chmod(h.Path(path), mode) })
+}
+
 // Grant sets the mode of path, if it exists, and the owner of it and of everything below it.
 func (h *Host) Grant(ctx context.Context, path string, uid, gid int, mode fs.FileMode) error {
 	root, err := filepath.EvalSymlinks(h.Path(path))

@@ -40,6 +40,7 @@ const (
 	DiskFull        Code = "DiskFull"
 	InvalidBundle   Code = "InvalidBundle"
 	DownloadFailed  Code = "DownloadFailed"
+	Unreachable     Code = "Unreachable"
 	Timeout         Code = "Timeout"
 	Interrupted     Code = "Interrupted"
 	Failed          Code = "Failed"

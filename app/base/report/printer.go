@@ -26,7 +26,9 @@ type Printer struct {
 	mutex sync.Mutex
 
 	waits []*Wait
-	drawn bool
+	board *Board
+	// drawn is the number of live lines on the terminal.
+	drawn int
 }
 
 // NewPrinter draws a live line only if stderr is a terminal, and honours NO_COLOR.

@@ -15,6 +15,7 @@ const (
 	liveAfter    = 500 * time.Millisecond
 	liveInterval = 100 * time.Millisecond
 	eraseLine    = "\r\x1b[K"
+	eraseAbove   = "\x1b[A\x1b[K"
 	// A wait is first reported after remindAfter, and then at each remindInterval.
 	remindAfter    = 5 * time.Second
 	remindInterval = 30 * time.Second
@@ -77,7 +78,7 @@ func (w *Wait) remind() {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	position := slices.Index(p.waits, w)
-	if position < 0 {
+	if position < 0 || p.board != nil {
 		return
 	}
 	// A later wait is mostly a part of this one, and knows more.
@@ -99,7 +100,7 @@ func (p *Printer) draw(w *Wait) bool {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	position := slices.Index(p.waits, w)
-	if position == 0 {
+	if position == 0 && p.board == nil {
 		text := fmt.Sprintf("%.0fs %s", time.Since(w.since).Seconds(), w.doing)
 		if i := slices.IndexFunc(p.waits, func(each *Wait) bool { return each.progress != "" }); i >= 0 {
 			text = fmt.Sprintf("%.0fs %s: %s", time.Since(w.since).Seconds(), p.waits[i].doing, p.waits[i].progress)
@@ -108,14 +109,14 @@ func (p *Printer) draw(w *Wait) bool {
 			text = text[:width-1]
 		}
 		_, _ = io.WriteString(p.stderr, eraseLine+p.paint("2", text))
-		p.drawn = true
+		p.drawn = 1
 	}
 	return position >= 0
 }
 
 func (p *Printer) erase() {
-	if p.drawn {
-		_, _ = io.WriteString(p.stderr, eraseLine)
-		p.drawn = false
+	if p.drawn > 0 {
+		_, _ = io.WriteString(p.stderr, eraseLine+strings.Repeat(eraseAbove, p.drawn-1))
+		p.drawn = 0
 	}
 }

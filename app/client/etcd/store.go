@@ -126,6 +126,9 @@ func (s Store) segments(h *host.Host) ([]string, error) {
 	return slices.DeleteFunc(names, func(name string) bool { return filepath.Ext(name) != ".wal" }), err
 }
 
+// getOpenFileLock is Linux's F_OFD_GETLK, for which a build for macOS has no name.
+const getOpenFileLock = 36
+
 // segmentOpen looks for the lock that a running etcd holds on its log, which is of another kind than the database's.
 func segmentOpen(h *host.Host, path string) bool {
 	segment, err := os.Open(h.Path(path))
@@ -134,5 +137,5 @@ func segmentOpen(h *host.Host, path string) bool {
 	}
 	defer segment.Close()
 	lock := unix.Flock_t{Type: unix.F_RDLCK}
-	return unix.FcntlFlock(segment.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	return unix.FcntlFlock(segment.Fd(), getOpenFileLock, &lock) == nil && lock.Type != unix.F_UNLCK
 }

@@ -36,6 +36,28 @@ func (m *Machine) movesControlPlane(ctx context.Context, h *host.Host, plan *Pla
 
 // restartControlPlane restarts the kubelet if it is new, and the components whose pods are another kubelet's.
 func (m *Machine) restartControlPlane(ctx context.Context, h *host.Host, plan *Plan, isNew bool) error {
+	replaced := lo.Ternary(plan.replaces(kubeletPart), time.Now(), h.ModTime(kubeletPart.program()))
+	return m.restartWithPods(ctx, h, isNew, plan.sparesBefore, replaced)
+}
+
+// StartInstalledKubelet replaces a running kubelet by the one that somebody else has installed, if that is of another version.
+func (m *Machine) StartInstalledKubelet(ctx context.Context, h *host.Host) error {
+	installed, err := kubelet.VersionOf(ctx, h, kubeletPart.name)
+	if err != nil {
+		return err
+	}
+	running, err := kubelet.RunningVersion(ctx, h)
+	switch {
+	case err == nil && running.EqualTo(installed):
+		return nil
+	case h.Exists(manifest.Path(release.APIServer)) && (err != nil || running.Minor() != installed.Minor()):
+		return m.restartWithPods(ctx, h, true, time.Time{}, time.Now())
+	}
+	return m.restartKubelet(ctx, h, nil, true)
+}
+
+// restartWithPods also restarts the components whose pods were created between the two times.
+func (m *Machine) restartWithPods(ctx context.Context, h *host.Host, isNew bool, from, until time.Time) error {
 	self, err := node.Local(h)
 	if err != nil {
 		return err
@@ -45,12 +67,11 @@ func (m *Machine) restartControlPlane(ctx context.Context, h *host.Host, plan *P
 	if err != nil {
 		return err
 	}
-	replaced := lo.Ternary(plan.replaces(kubeletPart), time.Now(), h.ModTime(kubeletPart.program()))
 	restart.NewKubelet, restart.Triggers = isNew, []string{kubeletPart.program()}
 	for _, component := range manifest.Present(h) {
 		// A runtime that does not answer fails the restart.
 		pods, _ := m.runtime(h).StaticPods(ctx, component)
-		if slices.ContainsFunc(pods, func(pod cri.Pod) bool { return pod.Created.After(plan.sparesBefore) && pod.Created.Before(replaced) }) {
+		if slices.ContainsFunc(pods, func(pod cri.Pod) bool { return pod.Created.After(from) && pod.Created.Before(until) }) {
 			restart.Outdated = append(restart.Outdated, component)
 		}
 	}

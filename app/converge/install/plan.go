@@ -247,6 +247,11 @@ func (m *Machine) othersParts(ctx context.Context, h *host.Host) (map[string]str
 	return kept, nil
 }
 
+// HasOthersKubelet reports whether the machine has a kubelet that prepare has never written, and would leave alone.
+func HasOthersKubelet(h *host.Host, record *prepared.Record) bool {
+	return findProgram(h, kubeletPart.name) != "" && len(record.Written[kubeletPart.program()]) == 0
+}
+
 func findProgram(h *host.Host, name string) string {
 	paths := lo.Map(programDirs, func(dir string, _ int) string { return filepath.Join(dir, name) })
 	found, _ := lo.Find(paths, h.Exists)

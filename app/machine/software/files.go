@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"text/template"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"slipway/api/release"
@@ -68,6 +67,8 @@ func Files(h *host.Host, containerd *version.Version, sandboxImage string, choic
 	return files, nil
 }
 
+const capSysResource = 24
+
 var capabilityBound = regexp.MustCompile(`CapBnd:\s*(\w+)`)
 
 // mayLowerOOMScore is false in a system container without CAP_SYS_RESOURCE, where runc would fail every pod.
@@ -78,5 +79,5 @@ func mayLowerOOMScore(h *host.Host) bool {
 		return true
 	}
 	capabilities, err := strconv.ParseUint(string(match[1]), 16, 64)
-	return err != nil || capabilities&(1<<unix.CAP_SYS_RESOURCE) != 0
+	return err != nil || capabilities&(1<<capSysResource) != 0
 }

@@ -4,6 +4,7 @@
 package bundle
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
@@ -83,6 +84,13 @@ func (m Manifest) ProgramSums() map[string]string {
 	return lo.FilterSliceToMap(m.Files, func(file output.BundleFile) (string, string, bool) {
 		return file.Path, file.SHA256, !strings.HasPrefix(file.Path, blobDir)
 	})
+}
+
+// ID is the same for two manifests only if they have the same content.
+func (m Manifest) ID() string {
+	// What was read from JSON can be marshalled.
+	text, _ := json.Marshal(m)
+	return digest.FromBytes(text).Encoded()
 }
 
 // Size is that of all files whose paths begin with prefix.

@@ -35,6 +35,20 @@ type entry struct{ offset, size int64 }
 
 // Open reads a whole bundle, and fails unless each byte of each file is what its manifest says. The caller closes it.
 func Open(ctx context.Context, h *host.Host, path string) (*Bundle, error) {
+	return open(ctx, h, path, func(b *Bundle) error { return b.verify(ctx) })
+}
+
+// ReadManifest says what a bundle claims to hold, and verifies none of that.
+func ReadManifest(ctx context.Context, h *host.Host, path string) (Manifest, error) {
+	b, err := open(ctx, h, path, (*Bundle).readManifest)
+	if err != nil {
+		return Manifest{}, err
+	}
+	defer b.Close()
+	return b.Manifest, nil
+}
+
+func open(ctx context.Context, h *host.Host, path string, read func(*Bundle) error) (*Bundle, error) {
 	if info, err := os.Stat(h.Path(path)); err != nil || !info.Mode().IsRegular() {
 		return nil, report.InvalidBundle.WithFix(fmt.Errorf("there is no file %q", path), "name a file that `slipway bundle create` has made; a bundle cannot be piped in")
 	}
@@ -44,7 +58,7 @@ func Open(ctx context.Context, h *host.Host, path string) (*Bundle, error) {
 	}
 	defer h.Log.Waiting("verifying " + path).End()
 	b := &Bundle{file: file, entries: map[string]entry{}}
-	if err := b.verify(ctx); err != nil {
+	if err := read(b); err != nil {
 		b.Close()
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
@@ -74,9 +88,6 @@ func Resembles(h *host.Host, path string) bool {
 }
 
 func (b *Bundle) verify(ctx context.Context) error {
-	if err := b.findEntries(); err != nil {
-		return err
-	}
 	if err := b.readManifest(); err != nil {
 		return err
 	}
@@ -142,6 +153,9 @@ func (b *Bundle) findEntries() error {
 }
 
 func (b *Bundle) readManifest() error {
+	if err := b.findEntries(); err != nil {
+		return err
+	}
 	text, err := b.document(manifestPath)
 	if err != nil {
 		return err

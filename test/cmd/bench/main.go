@@ -21,7 +21,7 @@ import (
 
 const (
 	slipway, kubeadm = "slipway", "kubeadm"
-	trialTimeout     = 15 * time.Minute
+	trialTimeout     = 45 * time.Minute
 )
 
 // group is the figures that one set of fresh hosts gives.
@@ -42,14 +42,16 @@ var (
 		{name: "upgrade", run: upgrade},
 		{name: "bare", run: bare, ownOnly: true},
 		{name: "large", run: largeBundle, ownOnly: true},
+		{name: "apply", run: applyFile},
+		{name: "fleet", run: largeFleet},
 		{name: "workers", run: manyWorkers, ownOnly: true},
 		{name: "nodes", run: manyNodes, ownOnly: true},
 	}
 
 	runs    = flag.Int("runs", 5, "how often each tool runs each group")
-	only    = flag.String("only", "bringup,dns,certs,floor,upgrade,bare,large:1", "the groups to run, each as NAME or NAME:RUNS; there are also workers and nodes")
+	only    = flag.String("only", "bringup,dns,certs,floor,upgrade,bare,large:1,apply:3", "the groups to run, each as NAME or NAME:RUNS; there are also fleet, workers and nodes")
 	oneTool = flag.String("tool", "", "run only slipway, or only kubeadm")
-	workers = flag.Int("workers", 20, "how many join at once in the group workers")
+	workers = flag.Int("workers", 20, "how many the groups workers and fleet have")
 	verbose = flag.Bool("v", false, "print each command's output, with the times of slipway's phases")
 )
 

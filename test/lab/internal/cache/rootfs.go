@@ -22,15 +22,16 @@ var rootFSPackages = []string{
 	"systemd", "dbus", "containerd", "runc", "iptables", "nftables", "conntrack", "iproute2",
 	"containernetworking-plugins", "procps", "kmod", "ethtool", "socat", "curl", "openssl",
 	"busybox-static", "bind9-dnsutils", "passwd", "ca-certificates", "jq", "rpm", "netcat-openbsd",
+	"openssh-server", "openssh-client", "sudo",
 }
 
-// virtualPackages let a root filesystem boot by itself, and be reached from outside.
-var virtualPackages = append([]string{"linux-image-cloud-amd64", "initramfs-tools", "udev", "systemd-sysv", "openssh-server", "ipset"}, rootFSPackages...)
+// virtualPackages let a root filesystem boot by itself.
+var virtualPackages = append([]string{"linux-image-cloud-amd64", "initramfs-tools", "udev", "systemd-sysv", "ipset"}, rootFSPackages...)
 
 // RootFS is the Debian system that all hosts in namespaces share.
 func (c Cache) RootFS() string { return c.rootFSWith(rootFSPackages) }
 
-// VirtualRootFS is RootFS with a kernel and an ssh server.
+// VirtualRootFS is RootFS with a kernel.
 func (c Cache) VirtualRootFS() string { return c.rootFSWith(virtualPackages) }
 
 func (c Cache) rootFSWith(packages []string) string {
@@ -59,9 +60,18 @@ func (c Cache) bootstrap(ctx context.Context, what string, packages []string) er
 		// In these namespaces, debootstrap's mounts and children end when it does.
 		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID
 		cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
-		return run(cmd)
+		if err := run(cmd); err != nil {
+			return err
+		}
+		return run(command(ctx, "chroot", dir, "sh", "-ec", trustScript))
 	})
 }
+
+// trustScript lets root on any host log in to any other with no prompt. All hosts share both keys, and have no way out of the lab.
+const trustScript = `mkdir -p -m 700 /root/.ssh; cd /root/.ssh
+ssh-keygen -q -t ed25519 -N '' -C lab -f id_ed25519
+cp id_ed25519.pub authorized_keys
+echo "10.77.0.*,fd77::*,node* $(cut -d' ' -f1,2 /etc/ssh/ssh_host_ed25519_key.pub)" >/etc/ssh/ssh_known_hosts`
 
 // installMachineTools installs the package of each program that is missing.
 func (c Cache) installMachineTools(ctx context.Context, packageOf map[string]string) error {

@@ -1,0 +1,132 @@
+package api
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The header of the document that lists a cluster's machines.
+const (
+	FleetVersion      = "cluster.slipway/v1"
+	FleetKind    Kind = "Cluster"
+)
+
+// Flannel is the one pod network that slipway can install.
+const Flannel = "flannel"
+
+// Fleet is that document. The tag jsonschema is what an editor shows for a field.
+type Fleet struct {
+	TypeMeta        `json:",inline"`
+	Hosts           []Host `json:"hosts" jsonschema:"The machines. One that is left out stays in the cluster."`
+	Bundle          string `json:"bundle,omitempty" jsonschema:"A file from 'slipway bundle create', which prepares the hosts and upgrades their kubelets."`
+	KeepSwap        bool   `json:"keepSwap,omitempty" jsonschema:"Leave swap on when a host is prepared."`
+	PodNetwork      string `json:"podNetwork,omitempty" jsonschema:"The pod network to install."`
+	Patches         string `json:"patches,omitempty" jsonschema:"A directory of kubeadm patches for all hosts."`
+	Files           []Copy `json:"files,omitempty" jsonschema:"Files to copy to the hosts."`
+	Kubeconfig      string `json:"kubeconfig,omitempty" jsonschema:"Where to write the admin's kubeconfig. The default is this file's name, with the ending .kubeconfig."`
+	ParallelWorkers int    `json:"parallelWorkers,omitempty" jsonschema:"How many workers may be drained or restarted at once. The default is a quarter of them, rounded up."`
+	Drain           Drain  `json:"drain,omitzero" jsonschema:"How pods are moved off a node."`
+}
+
+// Role is what a host is for.
+type Role string
+
+// The roles.
+const (
+	ControlPlane Role = "control-plane"
+	Worker       Role = "worker"
+)
+
+// State says whether a host is to be in the cluster.
+type State string
+
+// The states.
+const (
+	Present State = "present"
+	Absent  State = "absent"
+)
+
+// Host is one machine.
+type Host struct {
+	SSH              string            `json:"ssh" jsonschema:"[USER@]HOST[:PORT], or a name from your ssh config. A user other than root needs sudo with no password."`
+	Role             Role              `json:"role" jsonschema:"What the host is for."`
+	State            State             `json:"state,omitempty" jsonschema:"With absent, the host is drained, reset and taken out of the cluster."`
+	Name             string            `json:"name,omitempty" jsonschema:"The Node's name. The default is the host name."`
+	Address          string            `json:"address,omitempty" jsonschema:"The IP address at which the other nodes reach it. The default is that of its default route."`
+	Labels           map[string]string `json:"labels,omitempty" jsonschema:"Labels for its Node."`
+	Taints           []corev1.Taint    `json:"taints,omitzero" jsonschema:"Taints for its Node. An empty list lets a control-plane node run any pod."`
+	KubeletExtraArgs Args              `json:"kubeletExtraArgs,omitempty" jsonschema:"Flags for its kubelet."`
+	Bundle           string            `json:"bundle,omitempty" jsonschema:"A bundle in the place of the cluster's, as for another architecture."`
+	Patches          string            `json:"patches,omitempty" jsonschema:"A directory of patches, which are added to the cluster's."`
+	Files            []Copy            `json:"files,omitempty" jsonschema:"Further files to copy to this host."`
+}
+
+// Copy is a file that hosts get.
+type Copy struct {
+	Source string `json:"source" jsonschema:"The file on this machine."`
+	Path   string `json:"path" jsonschema:"Its absolute path on the host."`
+	Mode   string `json:"mode,omitempty" jsonschema:"Its permissions, in octal. The default is 0600."`
+	Role   Role   `json:"role,omitempty" jsonschema:"Copy it only to hosts of this role."`
+}
+
+// Permissions returns Mode.
+func (c Copy) Permissions() (fs.FileMode, error) {
+	mode, err := strconv.ParseUint(strings.TrimPrefix(lo.CoalesceOrEmpty(c.Mode, "600"), "0o"), 8, 9)
+	return fs.FileMode(mode), err
+}
+
+// Drain is how pods are moved off a node.
+type Drain struct {
+	Timeout         *metav1.Duration `json:"timeout,omitempty" jsonschema:"How long to wait for a node's pods to go. The default is 5m."`
+	DeleteUnmanaged bool             `json:"deleteUnmanaged,omitempty" jsonschema:"Also evict pods that no controller would make again."`
+	SkipOnUpgrade   bool             `json:"skipOnUpgrade,omitempty" jsonschema:"Leave the pods where they are when a kubelet changes its minor, as in a cluster of one node."`
+}
+
+// Default fills in what does not depend on the machines.
+func (f *Fleet) Default() {
+	workers := 0
+	for i := range f.Hosts {
+		if fill(&f.Hosts[i].State, Present); f.Hosts[i].Role == Worker && f.Hosts[i].State == Present {
+			workers++
+		}
+	}
+	fill(&f.ParallelWorkers, max((workers+3)/4, 1))
+	fill(&f.Drain.Timeout, duration(5*time.Minute))
+}
+
+// Login is where ssh connects. No part can be taken for an option, or means anything to a shell.
+type Login struct{ User, Host, Port string }
+
+var loginWord = regexp.MustCompile(`^\w[\w.@-]*$`)
+
+// ParseLogin reads [USER@]HOST[:PORT].
+func ParseLogin(text string) (login Login, err error) {
+	login.Host = text
+	if at := strings.LastIndex(text, "@"); at >= 0 {
+		if login.User, login.Host = text[:at], text[at+1:]; !loginWord.MatchString(login.User) {
+			return Login{}, errors.New("the user's name must be of letters, digits, dots, dashes and underscores, and not begin with a dash")
+		}
+	}
+	if name, port, err := net.SplitHostPort(login.Host); err == nil {
+		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+			return Login{}, errors.New("the port is not a number from 1 to 65535")
+		}
+		login.Host, login.Port = name, port
+	}
+	if address, err := netip.ParseAddr(strings.Trim(login.Host, "[]")); err == nil && address.Zone() == "" {
+		login.Host = address.String()
+	} else if !loginWord.MatchString(login.Host) {
+		return Login{}, errors.New("the host is neither an IP address nor a name")
+	}
+	return login, nil
+}

@@ -1,0 +1,229 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+
+	"slipway/api"
+	"slipway/api/output"
+	"slipway/app/base/host"
+	"slipway/app/base/report"
+	"slipway/app/base/wait"
+	"slipway/app/fleet/remote"
+	"slipway/app/objects/drain"
+)
+
+// step is one thing that is done to a host. Each can be repeated.
+type step string
+
+const (
+	install           step = "install"
+	prepare           step = "prepare"
+	importImages      step = "images"
+	initialize        step = "init"
+	installPodNetwork step = "pod-network"
+	join              step = "join"
+	awaitReady        step = "ready"
+	upgradeFirst      step = "upgrade apply"
+	upgradeNode       step = "upgrade node"
+	reconfigure       step = "reconfigure"
+	mark              step = "mark"
+	drainNode         step = "drain"
+	restartKubelet    step = "kubelet"
+	uncordon          step = "uncordon"
+	checkQuorum       step = "quorum"
+	reset             step = "reset"
+	removeMember      step = "member"
+	deleteNode        step = "delete"
+)
+
+const (
+	readyTimeout = 5 * time.Minute
+	// askAgain spaces the questions of a wait, of which many may run at once through one host.
+	askAgain  = 250 * time.Millisecond
+	chunkSize = 1 << 20
+)
+
+// describe returns the change that a step makes. It has no verb for one that only checks or waits.
+func (c *Cluster) describe(s step, of *Host) host.Change {
+	version := "Kubernetes " + c.Version.String()
+	return map[step]host.Change{
+		install:           {Verb: host.Install, Target: "slipway"},
+		prepare:           {Verb: host.Prepare, Target: "the machine for " + version},
+		importImages:      {Verb: host.Import, Target: "the images of " + version},
+		initialize:        {Verb: host.Create, Target: "the cluster, with " + version},
+		installPodNetwork: {Verb: host.Install, Target: c.File.PodNetwork},
+		join:              {Verb: host.Join, Target: "the cluster as a " + lo.Ternary(of.Role == api.Worker, "worker", "control-plane node")},
+		upgradeFirst:      {Verb: host.Upgrade, Target: "the node and the cluster's config to " + version, Diff: warningsOf(of.upgrade.printed)},
+		upgradeNode:       {Verb: host.Upgrade, Target: "the node to " + version, Diff: warningsOf(of.upgrade.printed)},
+		reconfigure:       {Verb: host.Reconfigure, Target: "the node", Diff: lo.Ternary(len(of.reconfigure.changes) > 0, of.reconfigure.printed, "")},
+		mark:              {Verb: host.Set, Target: "the labels and taints"},
+		drainNode:         {Verb: host.Drain, Target: "the node"},
+		restartKubelet:    {Verb: host.Restart, Target: "the kubelet, as " + of.kubelet},
+		uncordon:          {Verb: host.Uncordon, Target: "the node"},
+		reset:             {Verb: host.Reset, Target: "the machine, which loses its pods, keys and settings"},
+		removeMember:      {Verb: host.Remove, Target: "its etcd member"},
+		deleteNode:        {Verb: host.Delete, Target: "its Node"},
+		checkQuorum:       {Target: "checking etcd's quorum"},
+		awaitReady:        {Target: "waiting until it is Ready"},
+	}[s]
+}
+
+// perform does a step. say shows how far it has come.
+func (r *run) perform(ctx context.Context, log *report.Log, s step, on *Host, say func(string)) error {
+	switch s {
+	case install:
+		return remote.Install.Do(ctx, on.session, remote.Nothing{})
+	case prepare, importImages:
+		return r.prepare(ctx, log, on, s == importImages, say)
+	case initialize:
+		return command(ctx, on, r.initCommand(on))
+	case installPodNetwork:
+		return command(ctx, on, remote.Command{Args: []string{"init", "phase", "addon", "pod-network", "--pod-network=" + r.File.PodNetwork, "--apiserver-advertise-address=" + on.Facts.Address}})
+	case join:
+		invitation, err := r.invite(ctx)
+		if err != nil {
+			return err
+		}
+		return command(ctx, on, r.joinCommand(on, invitation))
+	case awaitReady:
+		return r.awaitNode(ctx, log, on, "", true)
+	case upgradeFirst, upgradeNode:
+		return command(ctx, on, r.upgradeCommand(on, s == upgradeFirst))
+	case reconfigure:
+		return command(ctx, on, r.reconfigureCommand(on))
+	case mark:
+		return viaAPI(ctx, r, remote.Mark, remote.NodeMarks{Node: on.nodeName(), Marks: r.File.marks(on)})
+	case drainNode:
+		return r.drain(ctx, log, on, say)
+	case restartKubelet:
+		if err := remote.RestartKubelet.Do(ctx, on.session, remote.Nothing{}); err != nil {
+			return err
+		}
+		return r.awaitNode(ctx, log, on, on.kubelet, on.Node.Ready)
+	case uncordon:
+		return viaAPI(ctx, r, remote.Uncordon, on.nodeName())
+	case checkQuorum, removeMember:
+		return r.removeMember(ctx, on, s == checkQuorum)
+	case reset:
+		return command(ctx, on, remote.Command{Args: []string{"reset", "--force", "--cleanup-network"}, Config: marshal(api.Config{Reset: r.File.Config.Reset})})
+	default:
+		return viaAPI(ctx, r, remote.DeleteNode, on.nodeName())
+	}
+}
+
+func command(ctx context.Context, on *Host, command remote.Command) error {
+	_, _, err := remote.Ask[output.Result](ctx, on.session, command)
+	return err
+}
+
+func viaAPI[In any](ctx context.Context, r *run, call remote.Call[In, remote.Nothing], in In) error {
+	return r.viaLead(func(lead *remote.Session) error { return call.Do(ctx, lead, in) })
+}
+
+func (r *run) prepare(ctx context.Context, log *report.Log, on *Host, imagesOnly bool, say func(string)) error {
+	name := remote.BundlePrefix + on.software.ID
+	if err := send(ctx, on, name, say); err != nil {
+		return err
+	}
+	line := r.prepareCommand(on, remote.CacheDir+"/"+name)
+	if imagesOnly {
+		line.Args = append(line.Args, "--images-only")
+	}
+	if err := command(ctx, on, line); err != nil || imagesOnly || !on.isMember() || on.Node == nil || on.Facts.OthersKubelet {
+		return err
+	}
+	return r.awaitNode(ctx, log, on, on.software.KubernetesVersion, on.Node.Ready)
+}
+
+// send copies as much of a host's bundle as it lacks.
+func send(ctx context.Context, to *Host, name string, say func(string)) error {
+	has, err := remote.Receive.On(ctx, to.session, remote.Chunk{Name: name})
+	if err != nil {
+		return err
+	}
+	file, err := os.Open(to.software.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for chunk := make([]byte, chunkSize); ; {
+		size, err := file.ReadAt(chunk, has)
+		if size == 0 {
+			return report.Except(err, io.EOF)
+		}
+		if has, err = remote.Receive.On(ctx, to.session, remote.Chunk{Name: name, Data: chunk[:size]}); err != nil {
+			return err
+		}
+		say(fmt.Sprintf("copied %d MiB of the bundle", has>>20))
+	}
+}
+
+// poll is wait.For for a question to the API, which the lead has repeated already if it fails.
+func (r *run) poll(ctx context.Context, log *report.Log, what string, timeout time.Duration, ask func(*remote.Session) (pending string, err error)) error {
+	return wait.For(ctx, log, what, timeout, func(context.Context) error {
+		var pending string
+		err := r.viaLead(func(lead *remote.Session) (err error) {
+			pending, err = ask(lead)
+			return err
+		})
+		if err != nil || pending == "" {
+			return wait.Fatal(err)
+		}
+		time.Sleep(askAgain)
+		return errors.New(pending)
+	})
+}
+
+// awaitNode waits for a kubelet's version, unless that is "". A node that was not Ready before need not be so after.
+func (r *run) awaitNode(ctx context.Context, log *report.Log, of *Host, kubelet string, ready bool) error {
+	err := r.poll(ctx, log, "Node "+of.nodeName(), readyTimeout, func(lead *remote.Session) (string, error) {
+		node, err := remote.GetNode.On(ctx, lead, of.nodeName())
+		if kubelet != "" && node.Kubelet != kubelet {
+			return "it reports kubelet " + node.Kubelet, err
+		}
+		return lo.Ternary(ready && !node.Ready, "it is not Ready: "+node.NotReady, ""), err
+	})
+	if errors.Is(err, wait.ErrTimeout) {
+		return report.Timeout.WithFix(err, "run `slipway doctor` on the host")
+	}
+	return err
+}
+
+func (r *run) drain(ctx context.Context, log *report.Log, on *Host, say func(string)) error {
+	if err := viaAPI(ctx, r, remote.Cordon, on.Node.Name); err != nil {
+		return err
+	}
+	request := drain.Request{Node: on.Node.Name, DeleteUnmanaged: r.File.Drain.DeleteUnmanaged, Dead: !on.Node.Ready && !on.stays()}
+	err := r.poll(ctx, log, "the node's pods to go", r.File.Drain.Timeout.Duration, func(lead *remote.Session) (string, error) {
+		remaining, err := remote.Evict.On(ctx, lead, request)
+		say(strings.Join(remaining, "; "))
+		return report.List(remaining), err
+	})
+	if errors.Is(err, wait.ErrTimeout) {
+		return report.Timeout.WithFix(err, "give those pods room or more replicas elsewhere, or loosen their disruption budget; for pods that are only slow, raise drain.timeout")
+	}
+	return err
+}
+
+// removeMember asks etcd anew, since a reset takes its own member out. With onlyCheck it refuses or passes, and changes nothing.
+func (r *run) removeMember(ctx context.Context, of *Host, onlyCheck bool) error {
+	planned, _ := r.member(of)
+	lead := r.currentLead()
+	members, err := listMembers(ctx, lead)
+	if len(members) == 0 {
+		return blame(lead, err)
+	}
+	if !slices.ContainsFunc(members, func(member output.EtcdMember) bool { return member.ID == planned.ID }) {
+		return nil
+	}
+	return command(ctx, lead, remote.Command{Args: []string{"etcd", "member", "remove", planned.ID, "--yes"}, DryRun: onlyCheck})
+}

@@ -1,0 +1,87 @@
+package cmd
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"slipway/api/output"
+	"slipway/phases/apply"
+)
+
+func (c *cli) status() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show each node of a cluster file, over ssh",
+		Long: "Show each node's role, versions, health, etcd member, first certificate to expire, and drift from the file.\n\n" +
+			"It changes no node, works while the API is down, and exits with 1 if it finds a problem. Drift is none.",
+		Example: "  slipway status -f cluster.yaml",
+	}
+	var access apply.Access
+	complete := c.accessFlags(cmd, &access)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := complete(); err != nil {
+			return err
+		}
+		status, err := apply.Status(cmd.Context(), c.host("status"), access)
+		if err != nil {
+			return err
+		}
+		unwell := status.APIProblem != "" || slices.ContainsFunc(status.Nodes, func(node output.NodeStatus) bool { return len(node.Problems) > 0 })
+		if err = show(c, status, table(statusRows(status))+statusDetails(status)); err == nil && unwell {
+			return exitCode(1)
+		}
+		return err
+	}
+	return cmd
+}
+
+func statusRows(status output.ClusterStatus) [][]string {
+	rows := [][]string{{"NAME", "ROLE", "STATUS", "CONTROL PLANE", "KUBELET", "HEALTH", "ETCD", "CERTIFICATES", "DRIFT"}}
+	for _, node := range status.Nodes {
+		state, health, etcd, expiry, drift := string(node.State), "-", "-", "-", "-"
+		if node.Ready != nil {
+			state = strings.TrimPrefix(state+","+lo.Ternary(*node.Ready, "Ready", "NotReady")+lo.Ternary(node.Cordoned, ",cordoned", ""), string(output.NodeMember)+",")
+		}
+		if count := len(node.Problems); count > 0 {
+			health = fmt.Sprintf("%d %s", count, lo.Ternary(count == 1, "problem", "problems"))
+		} else if node.State == output.NodeMember {
+			health = "ok"
+		}
+		if member := node.Etcd; member != nil {
+			etcd = lo.If(member.Leader, "leader").ElseIf(member.Learner, "learner").Else("voter") + lo.Ternary(member.Healthy, "", ",unhealthy")
+		}
+		if first := node.FirstExpiry; first != nil {
+			expiry = lo.Ternary(first.Seconds > 0, duration.ShortHumanDuration(time.Duration(first.Seconds)*time.Second)+" left", "expired")
+		}
+		if node.State == output.NodeMember || node.DriftKnown {
+			drift = lo.If(len(node.Drift) > 0, "yes").ElseIf(node.DriftKnown, "none").Else("unknown")
+		}
+		rows = append(rows, []string{node.Name, node.Role, state, cmp.Or(node.ControlPlane, "-"), cmp.Or(node.Kubelet, "-"), health, etcd, expiry, drift})
+	}
+	return rows
+}
+
+func statusDetails(status output.ClusterStatus) string {
+	var lines []string
+	if status.APIProblem != "" {
+		lines = append(lines, "The API does not answer: "+status.APIProblem)
+	} else if status.Refusal != "" {
+		lines = append(lines, "apply would refuse: "+status.Refusal)
+	}
+	for _, node := range status.Nodes {
+		for _, problem := range node.Problems {
+			lines = append(lines, node.Name+": "+problem.Message, lo.Ternary(problem.Fix == "", "", "  fix: "+problem.Fix))
+		}
+		if len(node.Drift) > 0 {
+			lines = append(lines, node.Name+": apply would "+strings.Join(node.Drift, "; "))
+		}
+	}
+	return lo.Ternary(lines == nil, "", "\n"+strings.Join(lo.Compact(lines), "\n")+"\n")
+}

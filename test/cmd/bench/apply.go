@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"slipway/test/lab"
+)
+
+const (
+	usualWorkers = 5
+	operatorHost = 199
+)
+
+// manualCreate and manualUpgrade follow kubeadm's manual over ssh. $0 is the number of workers, and $1 how many may be drained at once.
+const (
+	manualCreate = `first=10.77.0.1
+ssh $first kubeadm init --kubernetes-version v` + oldVersion + ` --pod-network-cidr ` + lab.PodSubnet + `
+join=$(ssh $first kubeadm token create --print-join-command)
+seq 2 $(($0 + 1)) | xargs -P 0 -I N ssh 10.77.0.N "$join"`
+
+	manualUpgrade = `first=10.77.0.1
+export kubectl="ssh $first kubectl --kubeconfig /etc/kubernetes/admin.conf"
+install() { ssh 10.77.0.$1 ln -sf /opt/kubernetes/` + newVersion + `/$2 /usr/local/bin; }
+swap() {
+	$kubectl drain node$1 --ignore-daemonsets
+	install $1 kubelet
+	ssh 10.77.0.$1 'systemctl daemon-reload && systemctl restart kubelet'
+	$kubectl uncordon node$1
+}
+worker() { install $1 kubeadm; ssh 10.77.0.$1 kubeadm upgrade node; swap $1; }
+export -f install swap worker
+install 1 kubeadm
+ssh $first kubeadm upgrade apply v` + newVersion + ` --yes
+swap 1
+seq 2 $(($0 + 1)) | xargs -P $1 -I N bash -ec 'worker N'`
+
+	// allReady ends both tools' times. $0 is the number of nodes, and $1 their version.
+	allReady = `until [ "$(kubectl get nodes --no-headers | grep -c " Ready .* v$1")" = $0 ]; do sleep 0.25; done`
+)
+
+func applyFile(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, usualWorkers) }
+
+func largeFleet(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, *workers) }
+
+// wholeCluster begins from hosts that have the runtime, both kubelets and all images, since kubeadm installs none of those. They lack slipway.
+func (t *trial) wholeCluster(ctx context.Context, workers int) error {
+	hosts := "- {ssh: root@10.77.0.1, role: control-plane}\n"
+	for number := 1; number <= workers+1; number++ {
+		host, err := t.lab.Boot(ctx, number, lab.WithVersion(oldVersion, newVersion))
+		if err != nil {
+			return err
+		}
+		if t.hosts = append(t.hosts, host); number > 1 {
+			hosts += fmt.Sprintf("- {ssh: root@%s, role: worker}\n", host.IP())
+		}
+	}
+	nodes := t.hosts
+	operator, err := t.lab.Boot(ctx, operatorHost, lab.Bare())
+	if err != nil {
+		return err
+	}
+	t.hosts = append(t.hosts, operator)
+	if err := cmp.Or(installPodNetwork(nodes), operator.InstallProduct()); err != nil {
+		return err
+	}
+	atOnce := fmt.Sprint((workers + 3) / 4)
+	timed := func(name, version, manual string) error {
+		file := "apiVersion: cluster.slipway/v1\nkind: Cluster\nhosts:\n" + hosts +
+			"---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v" + version + "\nnetworking: {podSubnet: " + lab.PodSubnet + "}\n"
+		if err := operator.WriteFile("/root/cluster.yaml", []byte(file), 0o600); err != nil {
+			return err
+		}
+		syscall.Sync()
+		script, started := map[string]string{kubeadm: manual, slipway: "slipway apply -f /root/cluster.yaml -y"}[t.tool], time.Now()
+		if printed, err := operator.Output(ctx, "bash", "-euo", "pipefail", "-c", script, fmt.Sprint(workers), atOnce); err != nil {
+			return fmt.Errorf("%w: %s", err, strings.TrimSpace(printed))
+		}
+		if _, err := nodes[0].Output(ctx, "bash", "-c", allReady, fmt.Sprint(len(nodes)), version); err != nil {
+			return err
+		}
+		t.record(row{name: fmt.Sprintf("%s one control-plane node and %d workers over ssh, until all are Ready", name, workers), unit: inSeconds}, time.Since(started).Seconds())
+		return cmp.Or(awaitNodes(ctx, nodes[0], nodes...), kubectlWait(ctx, nodes[0], "rollout", "status", "deployment/coredns"))
+	}
+	if err := timed("Creating", oldVersion, manualCreate); err != nil {
+		return err
+	}
+	if t.tool == slipway {
+		planRow := row{name: fmt.Sprintf("A plan that finds nothing to do, with %d workers", workers), unit: inSeconds}
+		if err := t.timed(ctx, planRow, operator, "apply", "-f", "/root/cluster.yaml", "--dry-run", "--exit-code"); err != nil {
+			return err
+		}
+		// With no bundle, the operator installs the kubelets. The manual's script takes one link for each.
+		for _, node := range nodes {
+			if err := node.SetVersion(newVersion, "kubelet"); err != nil {
+				return err
+			}
+		}
+	}
+	return timed("Upgrading", newVersion, manualUpgrade)
+}

@@ -43,19 +43,27 @@ func keepsSecretsReadable(r *replacement) (reason, fix string) {
 	return reason, "add " + lo.Ternary(writer == plain, "`- identity: {}`", "the present key") + " as the last provider for secrets, and keep it until every Secret has been written again"
 }
 
-// CheckKeysKept refuses a new content for the API server's encryption config, if that is the file, which lacks a key that it has now.
-// A Secret may be stored with any of them.
+// CheckKeysKept refuses a new content for the API server's encryption config, if that is the file, which lacks a key that it has now,
+// or writes with one that it lacks now. So each server can read what any other stores, and the present content can come back.
 func CheckKeysKept(h host.Reader, next host.File) error {
 	pod, err := manifest.Read(h, release.APIServer)
 	if err != nil || encryptionFile(pod) != next.Path {
 		return report.Except(err, fs.ErrNotExist)
 	}
 	present, err := h.ReadFile(next.Path)
-	if lost := lo.Without(secretKeys(present), secretKeys(next.Data)...); err == nil && len(lost) > 0 {
+	if err != nil {
+		return err
+	}
+	had, has := secretKeys(present), secretKeys(next.Data)
+	if lost := lo.Without(had, has...); len(lost) > 0 {
 		return report.Refused.WithFix(fmt.Errorf("the new %s lacks the provider %s, with which Secrets may be stored", next.Path, strings.TrimSpace(lost[0].Provider+" "+lost[0].Name)),
 			"keep it; once every Secret has been written again, take it out of the file on the hosts yourself")
 	}
-	return err
+	if !slices.Contains(had, has[0]) {
+		return report.Refused.WithFix(fmt.Errorf("the new %s would store Secrets with a key that the API servers cannot read yet", next.Path),
+			"add the key in the last place, and move it to the first with the next run")
+	}
+	return nil
 }
 
 // secretKey is one way to store a Secret: a provider with one of its keys, or with the name of its plugin.

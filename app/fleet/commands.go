@@ -12,6 +12,7 @@ import (
 	"slipway/api/load"
 	"slipway/api/output"
 	"slipway/app/fleet/remote"
+	"slipway/app/machine/kubelet"
 	"slipway/app/objects/addon"
 	"slipway/app/objects/marks"
 )
@@ -101,18 +102,24 @@ func (c *Cluster) upgradeCommand(of *Host, first bool) remote.Command {
 	return lo.Ternary(of.Facts.KnowsPatches, command, c.File.withPatches(of, command))
 }
 
+// kubeletFlags are those of the file that can change on a running node.
+func (f *File) kubeletFlags(of *Host) api.Args {
+	registration, _ := f.registration(of)
+	return registration.KubeletExtraArgs.Without(kubelet.SocketFlag)
+}
+
 // reconfigureCommand edits only the kubelet flags that the file has or had, so that a node which was adopted keeps its own.
 func (c *Cluster) reconfigureCommand(of *Host) remote.Command {
 	command := remote.Command{Args: []string{"reconfigure", "--yes"}, Files: of.files}
 	if of.Role == api.ControlPlane {
 		command.Config = marshal(c.shared(""))
 	}
-	registration, _ := c.File.registration(of)
-	for _, flag := range registration.KubeletExtraArgs {
+	flags := c.File.kubeletFlags(of)
+	for _, flag := range flags {
 		command.Args = append(command.Args, "--kubelet-flag="+flag.Name+"="+flag.Value)
 	}
 	for _, name := range marks.AppliedTo(lo.FromPtr(of.Node).Annotations).KubeletFlags {
-		if !registration.KubeletExtraArgs.Has(name) && of.Facts.KubeletFlags.Has(name) {
+		if !flags.Has(name) && of.Facts.KubeletFlags.Has(name) {
 			command.Args = append(command.Args, "--drop-kubelet-flag="+name)
 		}
 	}
@@ -144,6 +151,6 @@ func (f *File) marks(of *Host) marks.Marks {
 	registration, _ := f.registration(of)
 	return marks.Marks{
 		Labels: of.Labels, Taints: registration.Taints, TaintsGiven: registration.Taints != nil,
-		KubeletFlags: lo.Map(registration.KubeletExtraArgs, func(flag api.Arg, _ int) string { return flag.Name }),
+		KubeletFlags: lo.Map(f.kubeletFlags(of), func(flag api.Arg, _ int) string { return flag.Name }),
 	}
 }

@@ -32,6 +32,8 @@ type Cluster struct {
 	Members []output.EtcdMember
 	// Version is the one that the cluster is to have.
 	Version release.Release
+	// surveyor is the host through which the View was read.
+	surveyor *Host
 }
 
 // Host is an entry of the file, and what is known of that machine.
@@ -142,5 +144,5 @@ func (c *Cluster) Lock(ctx context.Context, h *host.Host, holder string) error {
 // lead is the host through which the API is called: one that stays, if any of those is a control-plane node yet.
 func (c *Cluster) lead() *Host {
 	nodes := c.where((*Host).isControlPlane)
-	return lo.FindOrElse(nodes, lo.FirstOrEmpty(nodes), (*Host).stays)
+	return cmp.Or(c.surveyor, lo.FindOrElse(nodes, lo.FirstOrEmpty(nodes), (*Host).stays))
 }

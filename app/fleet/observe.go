@@ -43,15 +43,8 @@ func (c *Cluster) Observe(ctx context.Context, h *host.Host) error {
 		}
 		of.Facts, of.Err = remote.Observe.On(ctx, of.session, lo.Ternary(of.Role == api.ControlPlane, question, remote.Question{}))
 	})
-	c.View, c.ViewErr, c.Members = nil, nil, nil
-	if lead := c.lead(); lead != nil {
-		view, err := remote.Survey.On(ctx, lead.session, remote.Nothing{})
-		if c.ViewErr = blame(lead, err); err == nil {
-			c.View = &view
-			c.matchNodes()
-		}
-		c.findMembers(ctx)
-	}
+	c.survey(ctx)
+	c.findMembers(ctx)
 	each(c.where(func(of *Host) bool { return of.answers() && of.stays() && c.kubeletMatters(of) }), -1, func(of *Host) {
 		of.kubelet, of.trouble = remote.KubeletVersion.On(ctx, of.session, remote.Nothing{})
 	})
@@ -59,7 +52,23 @@ func (c *Cluster) Observe(ctx context.Context, h *host.Host) error {
 	return context.Cause(ctx)
 }
 
+// survey asks through one control-plane host after the other, until the API answers.
+func (c *Cluster) survey(ctx context.Context) {
+	c.View, c.ViewErr, c.surveyor = nil, nil, nil
+	staying, leaving := lo.FilterReject(c.where((*Host).isControlPlane), func(each *Host, _ int) bool { return each.stays() })
+	for _, through := range append(staying, leaving...) {
+		view, err := remote.Survey.On(ctx, through.session, remote.Nothing{})
+		if err == nil {
+			c.View, c.ViewErr, c.surveyor = &view, nil, through
+			c.matchNodes()
+			return
+		}
+		c.ViewErr = cmp.Or(c.ViewErr, blame(through, err))
+	}
+}
+
 func (c *Cluster) findMembers(ctx context.Context) {
+	c.Members = nil
 	for _, on := range c.where((*Host).isControlPlane) {
 		if c.Members != nil || lo.FromPtr(c.View).ExternalEtcd {
 			return
@@ -82,24 +91,17 @@ func (c *Cluster) kubeletMatters(of *Host) bool {
 	return of.Node.Kubelet != c.View.Version || c.File.Version != nil && of.Node.Kubelet != c.File.Version.String()
 }
 
-// matchNodes finds a member's Node by the name in its certificate. That of a host which is to go and has none is found by
-// its name or address, unless another machine is using it.
+// matchNodes gives each Node to one host at most, and to those that stay first. A host that is to go never gets one that another machine keeps Ready.
 func (c *Cluster) matchNodes() {
 	free := lo.ToSlicePtr(c.View.Nodes)
-	claim := func(by *Host, matches func(*remote.Node) bool) {
-		by.Node, _ = lo.Find(free, matches)
+	rank := func(of *Host) int { return lo.Ternary(of.stays(), 0, 2) + lo.Ternary(of.Facts.Name != "", 0, 1) }
+	for _, by := range slices.SortedStableFunc(slices.Values(c.Hosts), func(a, b *Host) int { return rank(a) - rank(b) }) {
+		by.Node, _ = lo.Find(free, func(node *remote.Node) bool {
+			goesByAddress := by.Facts.Name == "" && by.Name == "" && (!by.stays() || !by.answers())
+			isNamed := node.Name == by.nodeName() || goesByAddress && lo.Some(node.Addresses, by.addresses())
+			return isNamed && (by.stays() || !by.answers() || !node.Ready || node.MachineID == by.Facts.MachineID)
+		})
 		free = lo.Without(free, by.Node)
-	}
-	for _, by := range c.where(func(by *Host) bool { return by.Facts.Name != "" }) {
-		claim(by, func(node *remote.Node) bool { return node.Name == by.Facts.Name })
-	}
-	for _, stays := range []bool{true, false} {
-		for _, by := range c.where(func(by *Host) bool { return by.Facts.Name == "" && by.stays() == stays }) {
-			claim(by, func(node *remote.Node) bool {
-				isNamed := node.Name == by.nodeName() || by.Name == "" && (!stays || !by.answers()) && lo.Some(node.Addresses, by.addresses())
-				return isNamed && (stays || !by.answers() || !node.Ready || node.MachineID == by.Facts.MachineID)
-			})
-		}
 	}
 }
 
@@ -141,6 +143,9 @@ func (c *Cluster) Preview(ctx context.Context, h *host.Host) error {
 		return nil
 	}
 	defer h.Log.Waiting("comparing the nodes with the file").End()
+	checkDrain := func(of *Host) {
+		of.trouble = remote.Evict.Do(ctx, c.lead().session, drain.Request{Node: of.Node.Name, DeleteUnmanaged: c.File.Drain.DeleteUnmanaged, Check: true})
+	}
 	each(c.where(func(of *Host) bool { return of.isMember() && of.stays() && of.trouble == nil }), -1, func(of *Host) {
 		if of.Node == nil {
 			of.trouble = report.Refused.WithFix(errors.New("it has joined, but the cluster has no Node for it"),
@@ -149,9 +154,10 @@ func (c *Cluster) Preview(ctx context.Context, h *host.Host) error {
 		}
 		of.trouble = cmp.Or(c.previewUpgrade(ctx, of), c.previewReconfigure(ctx, of))
 		if of.trouble == nil && c.drains(of) {
-			of.trouble = remote.Evict.Do(ctx, c.lead().session, drain.Request{Node: of.Node.Name, DeleteUnmanaged: c.File.Drain.DeleteUnmanaged, Check: true})
+			checkDrain(of)
 		}
 	})
+	each(c.where(func(of *Host) bool { return !of.stays() && slices.Contains(c.removalSteps(of), drainNode) }), -1, checkDrain)
 	return context.Cause(ctx)
 }
 
@@ -175,7 +181,8 @@ func (c *Cluster) previewUpgrade(ctx context.Context, of *Host) (err error) {
 }
 
 func (c *Cluster) previewReconfigure(ctx context.Context, of *Host) (err error) {
-	if of.Facts.Change != "" || of.Facts.Preparing || of.isControlPlane() && cmp.Or(of.Facts.Version, c.View.Version) != c.View.Version {
+	isHalfUpgraded := slices.ContainsFunc(c.Hosts, func(other *Host) bool { return cmp.Or(other.Facts.Version, c.View.Version) != c.View.Version })
+	if of.Facts.Change != "" || of.Facts.Preparing || of.isControlPlane() && isHalfUpgraded {
 		of.reconfigure.due = true
 		return nil
 	}

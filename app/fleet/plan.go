@@ -107,6 +107,16 @@ func (c *Cluster) Plan() *Plan {
 	p.add(stage{limit: c.File.ParallelWorkers}, workers, func(each *Host) []step {
 		return slices.Concat(c.upgradeSteps(each, upgradeNode), unlessDone(each), c.configSteps(each))
 	})
+
+	// What goes must not go before what may be its replacement works.
+	goers := slices.DeleteFunc(slices.Concat(leavingWorkers, late), func(each *Host) bool { return len(c.removalSteps(each)) == 0 })
+	if len(goers) > 0 && slices.ContainsFunc(leftOut, func(each *Host) bool { return each.Node == nil }) {
+		p.Notes = append(p.Notes, "the removal of "+labels(goers)+" waits until the hosts that are left out have joined")
+		return p
+	}
+	p.add(stage{limit: -1}, members, func(each *Host) []step {
+		return when(!each.Node.Ready && c.hasPodNetwork() && slices.ContainsFunc(goers, func(goer *Host) bool { return lo.FromPtr(goer.Node).Ready }), awaitReady)
+	})
 	p.add(stage{limit: c.File.ParallelWorkers, removes: true}, leavingWorkers, c.removalSteps)
 	p.add(stage{limit: 1, removes: true}, late, c.removalSteps)
 	return p
@@ -243,12 +253,13 @@ func (c *Cluster) deadMembers() []*Host {
 	})
 }
 
-// removalSteps delete the Node last, since a kubelet that still runs could register it again.
+// removalSteps delete the Node last, since a kubelet that still runs could register it again. A member that is down goes first, since a drain may fail.
 func (c *Cluster) removalSteps(of *Host) []step {
 	_, hasMember := c.member(of)
-	resets := len(of.Facts.Traces) > 0
-	return slices.Concat(when(hasMember, checkQuorum), when(of.Node != nil && (resets || !of.answers()), drainNode),
-		when(hasMember && resets, checkQuorum), when(resets, reset), when(hasMember, removeMember), when(of.Node != nil || of.Facts.Name != "", deleteNode))
+	isDown := c.hasDeadMember(of)
+	isUp, resets := hasMember && !isDown, len(of.Facts.Traces) > 0
+	return slices.Concat(when(isDown, removeMember), when(isUp, checkQuorum), when(of.Node != nil && (resets || !of.answers()), drainNode),
+		when(isUp, checkQuorum), when(resets, reset), when(isUp, removeMember), when(of.Node != nil, deleteNode))
 }
 
 func (c *Cluster) notes() (notes []string) {

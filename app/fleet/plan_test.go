@@ -146,11 +146,22 @@ w1[upgrade node drain prepare uncordon] & w2[upgrade node drain prepare uncordon
 			c.Hosts[3].State, c.View.Nodes[3].MachineID = api.Absent, "another"
 			c.Hosts[3].wipe()
 		}, ""},
+		"a machine that has been replaced comes back": {runningCluster, func(c *Cluster) {
+			c.Hosts[3].State, c.Hosts[3].Facts.Name, c.View.Nodes = api.Absent, "w2", slices.Delete(c.View.Nodes, 3, 4)
+		}, "w2[reset]"},
+		"a removal waits for a host that could not join": {runningCluster, func(c *Cluster) {
+			c.Hosts[3].State, c.View.Nodes = api.Absent, c.View.Nodes[:4]
+			c.cutOff(4)
+		}, ""},
+		"a removal waits for a node that is not Ready": {runningCluster, func(c *Cluster) { c.Hosts[3].State = api.Absent; c.die(4) }, "w2[ready]\nw1[drain reset delete]"},
+		"the server at the endpoint is that of an unfinished init": {blankCluster, func(c *Cluster) {
+			c.Hosts, c.Hosts[0].Facts.Setup, c.Hosts[0].Facts.Traces, c.Hosts[1].Facts.EndpointServes = c.Hosts[:2], "init", []string{"marker"}, true
+		}, "c1[prepare] & c2[prepare]\nc1[init]\nc2[join]"},
 		"a dead member goes before anything restarts": {runningCluster, func(c *Cluster) {
 			c.Hosts[2].State, c.Hosts[2].SSH, c.Hosts[0].reconfigure = api.Absent, "root@192.0.2.3", preview{due: true, changes: []string{"a file"}}
 			c.die(2)
 			c.cutOff(2)
-		}, "c3[quorum drain member delete]\nc1[reconfigure]"},
+		}, "c3[member drain delete]\nc1[reconfigure]"},
 		"a worker that does not answer is left out": {runningCluster, func(c *Cluster) { c.cutOff(3); c.Hosts[4].Labels = map[string]string{"a": "b"} }, "w2[mark]"},
 	} {
 		c := test.from("c1", "c2", "c3", "w1", "w2")

@@ -71,7 +71,7 @@ func (c *Cluster) mustBeOurs(of *Host) error {
 	first := cmp.Or(c.lead(), c.founder())
 	switch facts := of.Facts; {
 	case !of.answers():
-	case facts.Blank() && c.creates() && facts.EndpointServes:
+	case facts.Blank() && c.creates() && facts.EndpointServes && first.Facts.Setup != "init":
 		return refusal("list a control-plane host of that cluster, or give this one another controlPlaneEndpoint", "it is blank, but a server answers it at the cluster's endpoint, and no second cluster is created")
 	case facts.Blank():
 	case len(facts.Traces) == 0 && of.stays() && of.Role == api.ControlPlane:
@@ -173,9 +173,14 @@ func (c *Cluster) mustHaveSoftware(of *Host) error {
 	return nil
 }
 
+const twoRuns = "replace the node in one run, and upgrade in the next"
+
 func (c *Cluster) mustBeRemovable(of *Host) error {
-	if of.stays() || c.View == nil {
+	if c.View == nil {
 		return nil
+	}
+	if of.stays() {
+		return lo.Ternary(of.isNew() && c.hadControlPlane(of) && c.upgrades(), refusal(twoRuns, "it must join the control plane again, which an upgrade would wait for"), nil)
 	}
 	endpoint, _ := api.ParseEndpoint(c.View.Endpoint)
 	member, _ := c.member(of)
@@ -184,10 +189,10 @@ func (c *Cluster) mustBeRemovable(of *Host) error {
 		return fmt.Errorf("%w\nit is still running, and cannot be reset", of.Err)
 	case of.isControlPlane() && slices.Contains(append(of.addresses(), of.Facts.Address, of.Label()), endpoint.Host):
 		return refusal("keep the host", "the cluster's endpoint %s is this host, so every node would lose the API with it", c.View.Endpoint)
-	case of.isControlPlane() && of == c.lead() && c.upgrades():
-		return refusal("replace the node in one run, and upgrade in the next", "it is the only control-plane node, and cannot go before the upgrade")
+	case of == c.lead() && (c.upgrades() || len(c.where((*Host).isControlPlane)) > 1):
+		return refusal(twoRuns+"; `slipway status -f FILE` shows the other nodes' health", "no control-plane node that stays reaches the API")
 	}
-	return nil
+	return of.trouble
 }
 
 // mustHoldControlPlane makes any two runs share a host, whose lock only one of them gets.

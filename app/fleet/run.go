@@ -116,10 +116,13 @@ func (r *run) stage(ctx context.Context, h *host.Host, s stage) {
 func (r *run) task(ctx context.Context, h *host.Host, on *Host, steps []step) error {
 	for i, s := range steps {
 		if err := r.step(ctx, h, on, s); err != nil {
-			if slices.Contains(steps[:i+1], drainNode) {
-				return errors.Join(err, r.undoCordon(ctx, h, on))
+			switch goesOnAlone := s != drainNode && (ctx.Err() != nil || report.Explain(err).Code == report.Unreachable); {
+			case !slices.Contains(steps[:i+1], drainNode):
+				return err
+			case goesOnAlone:
+				return fmt.Errorf("%w; it stays cordoned until the next run, since its kubelet may still be changing", err)
 			}
-			return err
+			return errors.Join(err, r.undoCordon(ctx, h, on))
 		}
 		r.mutex.Lock()
 		r.remaining[on] = r.remaining[on][1:]

@@ -55,6 +55,7 @@ func (s *Reconfigure) Run(ctx context.Context, h *host.Host) error {
 	if err != nil {
 		return err
 	}
+	h.Adopt(preview)
 	if s.Differs = len(preview.Changes()) > 0; !s.Differs {
 		h.Log.Infof("This node is as the config says; nothing was changed")
 		s.nameLaggingNodes(ctx, h)

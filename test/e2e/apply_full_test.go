@@ -132,6 +132,7 @@ func TestApplyAdoptsAndUpgradesAKubeadmCluster(t *testing.T) {
 	wantUntouched(t, other, func() { wantRefusal(t, o.try("-y"), "node3.*belongs to another cluster") })
 	other.Destroy()
 	o.hosts = o.hosts[:2]
+	worker.Must("rm", "/usr/local/bin/slipway")
 	wantUntouched(t, first, func() { wantUntouched(t, worker, func() { o.apply(`\[node2\] Installed slipway`) }) })
 
 	first.MustInput(fmt.Sprintf(guardedPod, "node2"), "kubectl", "apply", "--filename=-")

@@ -171,6 +171,15 @@ func (h *Host) Apply(ctx context.Context, change Change, do func() error) error 
 	return nil
 }
 
+// Adopt counts the changes of a preview as those of this dry run. A real run has its own.
+func (h *Host) Adopt(preview *Host) {
+	if changes := preview.Changes(); h.dryRun {
+		h.mutex.Lock()
+		defer h.mutex.Unlock()
+		h.changes = append(h.changes, changes...)
+	}
+}
+
 // Changes lists what has passed through Apply.
 func (h *Host) Changes() []Change {
 	h.mutex.Lock()

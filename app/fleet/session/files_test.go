@@ -31,6 +31,7 @@ func TestNoCopyTakesAKeyAway(t *testing.T) {
 	}))
 	for want, file := range map[string]host.File{
 		"lacks the provider aescbc one": config(two),
+		"cannot read yet":               config(two + "," + one),
 		"aescbc one, with which":        config("{name: one, secret: Mg==}"),
 		"one of the node's own files":   host.Secret("/etc/kubernetes/pki/ca.key", []byte("new")),
 	} {

@@ -36,7 +36,7 @@ apiServer:
   extraArgs: [{name: audit-policy-file, value: /etc/kubernetes/audit/policy.yaml}, {name: audit-log-path, value: "-"}]
   extraVolumes: [{name: audit, hostPath: /etc/kubernetes/audit, mountPath: /etc/kubernetes/audit, readOnly: true}]`
 
-const auditPolicy = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n"
+const silentAudit = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n"
 
 func TestOneFileTakesAClusterThroughItsLife(t *testing.T) {
 	l := labtest.New(t)
@@ -60,7 +60,7 @@ func TestOneFileTakesAClusterThroughItsLife(t *testing.T) {
 	awaitEtcdVoters(t, first, "node1", "node2", "node3")
 	writer := first.StartWriter()
 
-	o.WriteFile("/root/policy.yaml", auditPolicy)
+	o.WriteFile("/root/policy.yaml", silentAudit)
 	o.WriteFile("/root/patches/kube-scheduler.yaml", "metadata: {labels: {patched: \"yes\"}}\n")
 	o.fields += "\npatches: patches\nfiles: [{source: policy.yaml, path: /etc/kubernetes/audit/policy.yaml, role: control-plane}]"
 	o.documents = kubeadmDocument("ClusterConfiguration", config+auditConfig) + "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 60\n"
@@ -161,7 +161,7 @@ func TestApplyTakesBadFilesBackAndRunsAlone(t *testing.T) {
 	node := l.Node(1)
 	o := newOperator(t, l, "files: [{source: policy.yaml, path: /etc/kubernetes/audit/policy.yaml}]", entry(1, "control-plane"))
 	o.documents = kubeadmDocument("ClusterConfiguration", "networking: {podSubnet: "+lab.PodSubnet+"}"+auditConfig)
-	o.WriteFile("/root/policy.yaml", auditPolicy)
+	o.WriteFile("/root/policy.yaml", silentAudit)
 	o.apply()
 
 	o.WriteFile("/root/policy.yaml", "rules: nonsense\n")
@@ -175,10 +175,10 @@ func TestApplyTakesBadFilesBackAndRunsAlone(t *testing.T) {
 	o.RestoreLink()
 	o.Shell("echo y >/root/answer")
 	wantRefusal(t, asking.Wait(), "the connection was lost")
-	wantSame(t, "the policy", auditPolicy, node.ReadFile("/etc/kubernetes/audit/policy.yaml"))
+	wantSame(t, "the policy", silentAudit, node.ReadFile("/etc/kubernetes/audit/policy.yaml"))
 
 	wantRefusal(t, o.try("-y"), "node1.*kube-apiserver", "the copied files are back as they were")
-	wantSame(t, "the policy", auditPolicy, node.ReadFile("/etc/kubernetes/audit/policy.yaml"))
+	wantSame(t, "the policy", silentAudit, node.ReadFile("/etc/kubernetes/audit/policy.yaml"))
 	awaitDoctor(t, node)
 
 	o.fields = "files: [{source: policy.yaml, path: /etc/kubernetes/pki/ca.key}]"

@@ -56,7 +56,8 @@ func Load(ctx context.Context, h *host.Host, path string) (*Cluster, error) {
 	problems = append(problems, load.Normalize(cfg)...)
 	if fatal, _ := problems.Split(api.Error); fatal == nil {
 		_, defaulted, _ := load.Fleet(path, data)
-		load.Normalize(defaulted)
+		// Its problems are those that have been reported above.
+		_ = load.Normalize(defaulted)
 		defaulted.Default()
 		fleet.Default()
 		problems = append(problems, validate.Fleet(fleet, defaulted)...)

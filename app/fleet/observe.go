@@ -197,6 +197,6 @@ func (c *Cluster) previewReconfigure(ctx context.Context, of *Host) (err error) 
 func dryRun(ctx context.Context, on *Host, command remote.Command) (preview, error) {
 	command.DryRun = true
 	result, outcome, err := remote.Ask[output.Result](ctx, on.session, command)
-	changes := append(outcome.Copied, lo.Map(result.Changes, func(change output.Change, _ int) string { return change.Target })...)
+	changes := slices.Concat(outcome.Copied, lo.Map(result.Changes, func(change output.Change, _ int) string { return change.Target }))
 	return preview{due: len(changes) > 0, changes: changes, printed: outcome.Printed}, err
 }

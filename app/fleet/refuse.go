@@ -149,8 +149,9 @@ func (c *Cluster) mustSuitVersion() error {
 	}
 	present := append(lo.Map(c.where((*Host).isControlPlane), func(each *Host, _ int) string { return each.Facts.Version }), lo.FromPtr(c.View).Version)
 	for _, text := range present {
-		switch running, err := release.Parse(text); {
-		case err != nil:
+		// An image with a tag of its own has no version to judge.
+		switch running, _ := release.Parse(text); {
+		case running.Version == nil:
 		case c.Version.Version.LessThan(running.Version):
 			return refusal("give the file that version; to go back, run `slipway upgrade rollback` on the nodes", "the control plane has %s, which is newer than %s", running, c.Version)
 		case c.Version.Version.Minor() > running.Version.Minor()+1:

@@ -158,7 +158,7 @@ func (c *Cluster) mustSuitVersion() error {
 			return refusal(fmt.Sprintf("apply a file with 1.%d first", running.Version.Minor()+1), "an upgrade from %s to %s would skip a minor", running, c.Version)
 		}
 	}
-	return nil
+	return nil //nolint:nilerr // A version that cannot be read is passed over.
 }
 
 func (c *Cluster) mustHaveSoftware(of *Host) error {

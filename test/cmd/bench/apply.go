@@ -43,6 +43,16 @@ seq 2 $(($0 + 1)) | xargs -P $1 -I N bash -ec 'worker N'`
 	allReady = `until [ "$(kubectl get nodes --no-headers | grep -c " Ready .* v$1")" = $0 ]; do sleep 0.25; done`
 )
 
+// clusterRows are those of a cluster with that many workers: its creation, its upgrade and an empty plan.
+func clusterRows(workers int) []row {
+	const whole = "%s one control-plane node and %d workers over ssh, until all are Ready"
+	return []row{
+		{name: fmt.Sprintf(whole, "Creating", workers), unit: inSeconds},
+		{name: fmt.Sprintf(whole, "Upgrading", workers), unit: inSeconds},
+		{name: fmt.Sprintf("A plan that finds nothing to do, with %d workers", workers), unit: inSeconds},
+	}
+}
+
 func applyFile(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, usualWorkers) }
 
 func largeFleet(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, *workers) }
@@ -69,7 +79,9 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 		return err
 	}
 	atOnce := fmt.Sprint((workers + 3) / 4)
-	timed := func(name, version, manual string) error {
+	figures := clusterRows(workers)
+	createRow, upgradeRow, planRow := figures[0], figures[1], figures[2]
+	timed := func(r row, version, manual string) error {
 		file := "apiVersion: cluster.slipway/v1\nkind: Cluster\nhosts:\n" + hosts +
 			"---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v" + version + "\nnetworking: {podSubnet: " + lab.PodSubnet + "}\n"
 		if err := operator.WriteFile("/root/cluster.yaml", []byte(file), 0o600); err != nil {
@@ -83,14 +95,13 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 		if _, err := nodes[0].Output(ctx, "bash", "-c", allReady, fmt.Sprint(len(nodes)), version); err != nil {
 			return err
 		}
-		t.record(row{name: fmt.Sprintf("%s one control-plane node and %d workers over ssh, until all are Ready", name, workers), unit: inSeconds}, time.Since(started).Seconds())
+		t.record(r, time.Since(started).Seconds())
 		return cmp.Or(awaitNodes(ctx, nodes[0], nodes...), kubectlWait(ctx, nodes[0], "rollout", "status", "deployment/coredns"))
 	}
-	if err := timed("Creating", oldVersion, manualCreate); err != nil {
+	if err := timed(createRow, oldVersion, manualCreate); err != nil {
 		return err
 	}
 	if t.tool == slipway {
-		planRow := row{name: fmt.Sprintf("A plan that finds nothing to do, with %d workers", workers), unit: inSeconds}
 		if err := t.timed(ctx, planRow, operator, "apply", "-f", "/root/cluster.yaml", "--dry-run", "--exit-code"); err != nil {
 			return err
 		}
@@ -101,5 +112,5 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 			}
 		}
 	}
-	return timed("Upgrading", newVersion, manualUpgrade)
+	return timed(upgradeRow, newVersion, manualUpgrade)
 }

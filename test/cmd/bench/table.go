@@ -40,7 +40,7 @@ func (f figures) add(r row, tool string, value float64) {
 func (f figures) table() string {
 	var text strings.Builder
 	text.WriteString("| Measure: median (least to most) | slipway | kubeadm | Ratio | Runs |\n|---|---|---|---|---|\n")
-	for _, r := range rows {
+	for _, r := range slices.Concat(rows, clusterRows(usualWorkers), clusterRows(*workers)) {
 		if f[r] == nil {
 			continue
 		}

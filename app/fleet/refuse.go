@@ -158,7 +158,7 @@ func (c *Cluster) mustSuitVersion() error {
 			return refusal(fmt.Sprintf("apply a file with 1.%d first", running.Version.Minor()+1), "an upgrade from %s to %s would skip a minor", running, c.Version)
 		}
 	}
-	return nil //nolint:nilerr // A version that cannot be read is passed over.
+	return nil
 }
 
 func (c *Cluster) mustHaveSoftware(of *Host) error {
@@ -171,7 +171,7 @@ func (c *Cluster) mustHaveSoftware(of *Host) error {
 	case of.software == nil && of.isNew() && of.kubelet == "":
 		return refusal("name a `bundle`, or run `slipway prepare` there", "it has no kubelet")
 	}
-	return nil
+	return nil //nolint:nilerr // A host that is in trouble is refused or left out elsewhere.
 }
 
 const twoRuns = "replace the node in one run, and upgrade in the next"

@@ -138,23 +138,23 @@ func (r *run) step(ctx context.Context, h *host.Host, on *Host, s step) error {
 	change := r.describe(s, on)
 	doing := strings.TrimSpace(string(change.Verb) + " " + change.Target)
 	r.board.Set(on.Label(), doing, true)
-	say := func(progress string) { r.board.Set(on.Label(), doing+": "+progress, true) }
-	if change.Verb == "" {
-		return r.perform(ctx, h.Log, s, on, say)
-	}
-	h.Log.Debugf("Beginning to %s", doing)
-	return h.Apply(ctx, change, func() error {
-		waiting := h.Log.Waiting("working to " + doing)
+	perform := func() error {
+		waiting := h.Log.Waiting(lo.Ternary(change.Verb == "", doing, "working to "+doing))
 		defer waiting.End()
-		sayBoth := func(progress string) {
+		say := func(progress string) {
 			waiting.Progress(progress)
-			say(progress)
+			r.board.Set(on.Label(), doing+": "+progress, true)
 		}
 		if on.session != nil {
-			defer on.follow(h.Log, sayBoth)()
+			defer on.follow(h.Log, say)()
 		}
-		return r.perform(ctx, h.Log, s, on, sayBoth)
-	})
+		return r.perform(ctx, s, on, say)
+	}
+	if change.Verb == "" {
+		return perform()
+	}
+	h.Log.Debugf("Beginning to %s", doing)
+	return h.Apply(ctx, change, perform)
 }
 
 // follow passes a host's warnings on, and gives its other lines to say, until end.

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -78,12 +77,12 @@ func (c *Cluster) describe(s step, of *Host) host.Change {
 }
 
 // perform does a step. say shows how far it has come.
-func (r *run) perform(ctx context.Context, log *report.Log, s step, on *Host, say func(string)) error {
+func (r *run) perform(ctx context.Context, s step, on *Host, say func(string)) error {
 	switch s {
 	case install:
 		return remote.Install.Do(ctx, on.session, remote.Nothing{})
 	case prepare, importImages:
-		return r.prepare(ctx, log, on, s == importImages, say)
+		return r.prepare(ctx, on, s == importImages, say)
 	case initialize:
 		return command(ctx, on, r.initCommand(on))
 	case installPodNetwork:
@@ -95,7 +94,7 @@ func (r *run) perform(ctx context.Context, log *report.Log, s step, on *Host, sa
 		}
 		return command(ctx, on, r.joinCommand(on, invitation))
 	case awaitReady:
-		return r.awaitNode(ctx, log, on, "", true)
+		return r.awaitNode(ctx, on, "", true, say)
 	case upgradeFirst, upgradeNode:
 		return command(ctx, on, r.upgradeCommand(on, s == upgradeFirst))
 	case reconfigure:
@@ -103,12 +102,12 @@ func (r *run) perform(ctx context.Context, log *report.Log, s step, on *Host, sa
 	case mark:
 		return viaAPI(ctx, r, remote.Mark, remote.NodeMarks{Node: on.nodeName(), Marks: r.File.marks(on)})
 	case drainNode:
-		return r.drain(ctx, log, on, say)
+		return r.drain(ctx, on, say)
 	case restartKubelet:
 		if err := remote.RestartKubelet.Do(ctx, on.session, remote.Nothing{}); err != nil {
 			return err
 		}
-		return r.awaitNode(ctx, log, on, on.kubelet, on.Node.Ready)
+		return r.awaitNode(ctx, on, on.kubelet, on.Node.Ready, say)
 	case uncordon:
 		return viaAPI(ctx, r, remote.Uncordon, on.nodeName())
 	case checkQuorum, removeMember:
@@ -129,7 +128,7 @@ func viaAPI[In any](ctx context.Context, r *run, call remote.Call[In, remote.Not
 	return r.viaLead(func(lead *remote.Session) error { return call.Do(ctx, lead, in) })
 }
 
-func (r *run) prepare(ctx context.Context, log *report.Log, on *Host, imagesOnly bool, say func(string)) error {
+func (r *run) prepare(ctx context.Context, on *Host, imagesOnly bool, say func(string)) error {
 	name := remote.BundlePrefix + on.software.ID
 	if err := send(ctx, on, name, say); err != nil {
 		return err
@@ -141,7 +140,7 @@ func (r *run) prepare(ctx context.Context, log *report.Log, on *Host, imagesOnly
 	if err := command(ctx, on, line); err != nil || imagesOnly || !on.isMember() || on.Node == nil || on.Facts.OthersKubelet {
 		return err
 	}
-	return r.awaitNode(ctx, log, on, on.software.KubernetesVersion, on.Node.Ready)
+	return r.awaitNode(ctx, on, on.software.KubernetesVersion, on.Node.Ready, say)
 }
 
 // send copies as much of a host's bundle as it lacks.
@@ -167,9 +166,9 @@ func send(ctx context.Context, to *Host, name string, say func(string)) error {
 	}
 }
 
-// poll is wait.For for a question to the API, which the lead has repeated already if it fails.
-func (r *run) poll(ctx context.Context, log *report.Log, what string, timeout time.Duration, ask func(*remote.Session) (pending string, err error)) error {
-	return wait.For(ctx, log, what, timeout, func(context.Context) error {
+// poll is wait.For for a question to the API, which the lead has repeated already if it fails. The step reports the wait, through say.
+func (r *run) poll(ctx context.Context, what string, timeout time.Duration, say func(string), ask func(*remote.Session) (pending string, err error)) error {
+	return wait.For(ctx, report.Discard(), what, timeout, func(context.Context) error {
 		var pending string
 		err := r.viaLead(func(lead *remote.Session) (err error) {
 			pending, err = ask(lead)
@@ -178,14 +177,15 @@ func (r *run) poll(ctx context.Context, log *report.Log, what string, timeout ti
 		if err != nil || pending == "" {
 			return wait.Fatal(err)
 		}
+		say(pending)
 		time.Sleep(askAgain)
 		return errors.New(pending)
 	})
 }
 
 // awaitNode waits for a kubelet's version, unless that is "". A node that was not Ready before need not be so after.
-func (r *run) awaitNode(ctx context.Context, log *report.Log, of *Host, kubelet string, ready bool) error {
-	err := r.poll(ctx, log, "Node "+of.nodeName(), readyTimeout, func(lead *remote.Session) (string, error) {
+func (r *run) awaitNode(ctx context.Context, of *Host, kubelet string, ready bool, say func(string)) error {
+	err := r.poll(ctx, "Node "+of.nodeName(), readyTimeout, say, func(lead *remote.Session) (string, error) {
 		node, err := remote.GetNode.On(ctx, lead, of.nodeName())
 		if kubelet != "" && node.Kubelet != kubelet {
 			return "it reports kubelet " + node.Kubelet, err
@@ -198,14 +198,13 @@ func (r *run) awaitNode(ctx context.Context, log *report.Log, of *Host, kubelet 
 	return err
 }
 
-func (r *run) drain(ctx context.Context, log *report.Log, on *Host, say func(string)) error {
+func (r *run) drain(ctx context.Context, on *Host, say func(string)) error {
 	if err := viaAPI(ctx, r, remote.Cordon, on.Node.Name); err != nil {
 		return err
 	}
 	request := drain.Request{Node: on.Node.Name, DeleteUnmanaged: r.File.Drain.DeleteUnmanaged, Dead: !on.Node.Ready && !on.stays()}
-	err := r.poll(ctx, log, "the node's pods to go", r.File.Drain.Timeout.Duration, func(lead *remote.Session) (string, error) {
+	err := r.poll(ctx, "the node's pods to go", r.File.Drain.Timeout.Duration, say, func(lead *remote.Session) (string, error) {
 		remaining, err := remote.Evict.On(ctx, lead, request)
-		say(strings.Join(remaining, "; "))
 		return report.List(remaining), err
 	})
 	if errors.Is(err, wait.ErrTimeout) {

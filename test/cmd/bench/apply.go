@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"syscall"
 	"time"
 
@@ -17,23 +16,26 @@ const (
 )
 
 // manualCreate and manualUpgrade follow kubeadm's manual over ssh. $0 is the number of workers, and $1 how many may be drained at once.
+// Like apply, the first begins by copying its program to the hosts. The second repeats what fails, since a new kubelet restarts the API server.
 const (
 	manualCreate = `first=10.77.0.1
+seq $(($0 + 1)) | xargs -P 10 -I N sh -c 'ssh 10.77.0.N "cat >/root/kubeadm && chmod +x /root/kubeadm && mv /root/kubeadm /usr/local/bin" </usr/local/bin/kubeadm'
 ssh $first kubeadm init --kubernetes-version v` + oldVersion + ` --pod-network-cidr ` + lab.PodSubnet + `
 join=$(ssh $first kubeadm token create --print-join-command)
 seq 2 $(($0 + 1)) | xargs -P 0 -I N ssh 10.77.0.N "$join"`
 
 	manualUpgrade = `first=10.77.0.1
 export kubectl="ssh $first kubectl --kubeconfig /etc/kubernetes/admin.conf"
+patiently() { for _ in $(seq 120); do "$@" && return; sleep 1; done; false; }
 install() { ssh 10.77.0.$1 ln -sf /opt/kubernetes/` + newVersion + `/$2 /usr/local/bin; }
 swap() {
-	$kubectl drain node$1 --ignore-daemonsets
+	patiently $kubectl drain node$1 --ignore-daemonsets
 	install $1 kubelet
 	ssh 10.77.0.$1 'systemctl daemon-reload && systemctl restart kubelet'
-	$kubectl uncordon node$1
+	patiently $kubectl uncordon node$1
 }
-worker() { install $1 kubeadm; ssh 10.77.0.$1 kubeadm upgrade node; swap $1; }
-export -f install swap worker
+worker() { install $1 kubeadm; patiently ssh 10.77.0.$1 kubeadm upgrade node; swap $1; }
+export -f patiently install swap worker
 install 1 kubeadm
 ssh $first kubeadm upgrade apply v` + newVersion + ` --yes
 swap 1
@@ -45,19 +47,18 @@ seq 2 $(($0 + 1)) | xargs -P $1 -I N bash -ec 'worker N'`
 
 // clusterRows are those of a cluster with that many workers: its creation, its upgrade and an empty plan.
 func clusterRows(workers int) []row {
-	const whole = "%s one control-plane node and %d workers over ssh, until all are Ready"
-	return []row{
-		{name: fmt.Sprintf(whole, "Creating", workers), unit: inSeconds},
-		{name: fmt.Sprintf(whole, "Upgrading", workers), unit: inSeconds},
-		{name: fmt.Sprintf("A plan that finds nothing to do, with %d workers", workers), unit: inSeconds},
+	var rows []row
+	for _, what := range []string{"creating, until all Nodes are Ready", "creating, until the DNS Service also answers", "upgrading, until all Nodes are Ready", "a plan that finds nothing to do"} {
+		rows = append(rows, row{name: fmt.Sprintf("%d workers: %s", workers, what), unit: inSeconds})
 	}
+	return rows
 }
 
 func applyFile(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, usualWorkers) }
 
 func largeFleet(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, *workers) }
 
-// wholeCluster begins from hosts that have the runtime, both kubelets and all images, since kubeadm installs none of those. They lack slipway.
+// wholeCluster begins from hosts that have the runtime, both kubelets and all images, since kubeadm installs none of those.
 func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 	hosts := "- {ssh: root@10.77.0.1, role: control-plane}\n"
 	for number := 1; number <= workers+1; number++ {
@@ -70,7 +71,7 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 		}
 	}
 	nodes := t.hosts
-	operator, err := t.lab.Boot(ctx, operatorHost, lab.Bare())
+	operator, err := t.lab.Boot(ctx, operatorHost, lab.WithVersion(oldVersion))
 	if err != nil {
 		return err
 	}
@@ -80,7 +81,8 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 	}
 	atOnce := fmt.Sprint((workers + 3) / 4)
 	figures := clusterRows(workers)
-	createRow, upgradeRow, planRow := figures[0], figures[1], figures[2]
+	createRow, usableRow, upgradeRow, planRow := figures[0], figures[1], figures[2], figures[3]
+	var started time.Time
 	timed := func(r row, version, manual string) error {
 		file := "apiVersion: cluster.slipway/v1\nkind: Cluster\nhosts:\n" + hosts +
 			"---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v" + version + "\nnetworking: {podSubnet: " + lab.PodSubnet + "}\n"
@@ -88,17 +90,25 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 			return err
 		}
 		syscall.Sync()
-		script, started := map[string]string{kubeadm: manual, slipway: "slipway apply -f /root/cluster.yaml -y"}[t.tool], time.Now()
-		if printed, err := operator.Output(ctx, "bash", "-euo", "pipefail", "-c", script, fmt.Sprint(workers), atOnce); err != nil {
-			return fmt.Errorf("%w: %s", err, strings.TrimSpace(printed))
+		script := map[string]string{kubeadm: manual, slipway: "slipway apply -f /root/cluster.yaml -y -v=1"}[t.tool]
+		started = time.Now()
+		if _, _, err := runOn(ctx, operator, "bash", "-euo", "pipefail", "-c", script, fmt.Sprint(workers), atOnce); err != nil {
+			return err
 		}
 		if _, err := nodes[0].Output(ctx, "bash", "-c", allReady, fmt.Sprint(len(nodes)), version); err != nil {
 			return err
 		}
 		t.record(r, time.Since(started).Seconds())
-		return cmp.Or(awaitNodes(ctx, nodes[0], nodes...), kubectlWait(ctx, nodes[0], "rollout", "status", "deployment/coredns"))
+		return nil
 	}
 	if err := timed(createRow, oldVersion, manualCreate); err != nil {
+		return err
+	}
+	if err := awaitDNS(ctx, nodes[workers]); err != nil {
+		return err
+	}
+	t.record(usableRow, time.Since(started).Seconds())
+	if err := cmp.Or(awaitNodes(ctx, nodes[0], nodes...), kubectlWait(ctx, nodes[0], "rollout", "status", "deployment/coredns")); err != nil {
 		return err
 	}
 	if t.tool == slipway {

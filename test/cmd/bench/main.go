@@ -52,7 +52,7 @@ var (
 	only    = flag.String("only", "bringup,dns,certs,floor,upgrade,bare,large:1,apply:3", "the groups to run, each as NAME or NAME:RUNS; there are also fleet, workers and nodes")
 	oneTool = flag.String("tool", "", "run only slipway, or only kubeadm")
 	workers = flag.Int("workers", 20, "how many the groups workers and fleet have")
-	verbose = flag.Bool("v", false, "print each command's output, with the times of slipway's phases")
+	verbose = flag.Bool("v", false, "print each command's output, with the time of each line")
 )
 
 func main() {

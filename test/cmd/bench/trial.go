@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -95,13 +97,34 @@ func (t *trial) run(ctx context.Context, host *lab.Host, args ...string) (printe
 	if *verbose && t.tool == slipway {
 		args = append(args, "-v=1")
 	}
-	var stdout, stderr strings.Builder
-	process, err := host.Start(ctx, &lab.Command{Args: args, Stdout: &stdout, Stderr: &stderr})
+	return runOn(ctx, host, args...)
+}
+
+// timeline puts the seconds since a command's start before each line that it prints.
+type timeline struct {
+	started time.Time
+	mutex   sync.Mutex
+	text    strings.Builder
+}
+
+func (l *timeline) Write(data []byte) (int, error) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for line := range strings.Lines(string(data)) {
+		fmt.Fprintf(&l.text, "%7.2f %s\n", time.Since(l.started).Seconds(), strings.TrimSuffix(line, "\n"))
+	}
+	return len(data), nil
+}
+
+func runOn(ctx context.Context, host *lab.Host, args ...string) (printed string, seconds float64, err error) {
+	var stdout strings.Builder
+	lines := &timeline{started: time.Now()}
+	process, err := host.Start(ctx, &lab.Command{Args: args, Stdout: io.MultiWriter(&stdout, lines), Stderr: lines})
 	if err != nil {
 		return "", 0, err
 	}
 	exit, err := process.Wait()
-	transcript := fmt.Sprintf("%s# %s\n%s%s", host.Name(), strings.Join(args, " "), &stdout, &stderr)
+	transcript := fmt.Sprintf("%s# %s\n%s", host.Name(), strings.Join(args, " "), &lines.text)
 	if err != nil || exit.Code != 0 {
 		return "", 0, errors.Join(err, fmt.Errorf("exit code %d: %s", exit.Code, transcript))
 	}

@@ -26,7 +26,7 @@ STAMP := -X slipway/cmd.version=$(VERSION) -X slipway/cmd.commit=$(COMMIT) \
 all: build lab
 
 build:
-	$(GO) build -ldflags '$(STAMP)' -o bin/slipway ./cmd/slipway
+	$(GO) build -ldflags '-s -w $(STAMP)' -o bin/slipway ./cmd/slipway
 
 manual:
 	rm -rf bin/share

@@ -173,3 +173,15 @@ func readFields(path string) []string {
 	content, _ := os.ReadFile(path)
 	return strings.Fields(string(content))
 }
+
+// ShareCPU gives the host that many times the usual share of the machine's cores, when hosts compete for them.
+func (h *Host) ShareCPU(times int) (err error) {
+	for _, group := range h.record.Cgroups {
+		for file, usual := range map[string]int{"cpu.shares": 1024, "cpu.weight": 100} {
+			if path := filepath.Join(group, file); exists(path) {
+				err = errors.Join(err, os.WriteFile(path, []byte(strconv.Itoa(times*usual)), 0o644))
+			}
+		}
+	}
+	return err
+}

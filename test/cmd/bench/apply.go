@@ -76,7 +76,8 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 		return err
 	}
 	t.hosts = append(t.hosts, operator)
-	if err := cmp.Or(installPodNetwork(nodes), operator.InstallProduct()); err != nil {
+	// With one share in twenty-one, the controller manager loses its lease while the kubelets start.
+	if err := cmp.Or(installPodNetwork(nodes), operator.InstallProduct(), nodes[0].ShareCPU(workers)); err != nil {
 		return err
 	}
 	atOnce := fmt.Sprint((workers + 3) / 4)

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -101,7 +102,7 @@ func TestApplyReplacesADeadControlPlaneNode(t *testing.T) {
 	wantPresence(t, hosts[3], false, "/etc/kubernetes/pki")
 
 	hosts[0].PowerOff()
-	o.hosts = append(three, entry(4, "control-plane"))
+	o.hosts = append(slices.Clone(three), entry(4, "control-plane"))
 	wantRefusal(t, o.try("-y"), "10.77.0.1.*does not answer", "state: absent", "nothing was changed")
 	hosts[1].Must("kubectl", "wait", "node/node1", "--for=condition=Ready=Unknown", "--timeout=3m")
 	o.hosts[0] = entry(1, "control-plane", "state: absent")

@@ -13,6 +13,8 @@ import (
 const (
 	usualWorkers = 5
 	operatorHost = 199
+	// plans is how many empty ones are timed in each cluster.
+	plans = 5
 )
 
 // manualCreate and manualUpgrade follow kubeadm's manual over ssh. $0 is the number of workers, and $1 how many may be drained at once.
@@ -113,8 +115,10 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 		return err
 	}
 	if t.tool == slipway {
-		if err := t.timed(ctx, planRow, operator, "apply", "-f", "/root/cluster.yaml", "--dry-run", "--exit-code"); err != nil {
-			return err
+		for range plans {
+			if err := t.timed(ctx, planRow, operator, "apply", "-f", "/root/cluster.yaml", "--dry-run", "--exit-code"); err != nil {
+				return err
+			}
 		}
 		// With no bundle, the operator installs the kubelets. The manual's script takes one link for each.
 		for _, node := range nodes {

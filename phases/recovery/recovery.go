@@ -4,7 +4,7 @@ package recovery
 import (
 	"context"
 	"errors"
-	"net/url"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -142,11 +142,8 @@ func (s *Recover) start(ctx context.Context, h *host.Host) error {
 }
 
 func (s *Recover) releaseOtherNodes(ctx context.Context, h *host.Host) error {
-	err := s.ReleaseOtherNodes(ctx, h, s.Kubeconfig)
 	endpoint, local := s.Node.ClusterEndpoint(), s.Node.LocalEndpoint()
-	if _, unreachable := errors.AsType[*url.Error](err); !unreachable || endpoint == local {
-		return err
-	}
-	return report.WithFix(err, "etcd is recovered, and this node's API server is up; make %s lead to it, or else delete each lost Node with "+
+	fix := fmt.Sprintf("etcd is recovered, and this node's API server is up; make %s lead to it, or else delete each lost Node with "+
 		"`kubectl --server %s delete node NAME` and run `slipway move endpoint %s`", endpoint, local.URL(), local)
+	return s.ReleaseOtherNodes(ctx, h, s.Kubeconfig, fix)
 }

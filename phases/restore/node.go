@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -171,7 +171,7 @@ func (s *Restore) start(ctx context.Context, h *host.Host) error {
 }
 
 func (s *Restore) finalizeKubelet(ctx context.Context, h *host.Host) error {
-	if err := s.Awaiting(ctx, h, nil, func(ctx context.Context) error { return s.explainEndpoint(s.awaitHeartbeat(ctx, h)) }); err != nil {
+	if err := s.Awaiting(ctx, h, nil, func(ctx context.Context) error { return s.ExplainEndpoint(s.awaitHeartbeat(ctx, h), s.endpointFix()) }); err != nil {
 		return err
 	}
 	_, err := kubelet.FollowRotation(ctx, h, kubeconfig.KubeletPath)
@@ -198,15 +198,12 @@ func (s *Restore) awaitHeartbeat(ctx context.Context, h *host.Host) error {
 
 // releaseOtherNodes is the first step that depends on the cluster's endpoint.
 func (s *Restore) releaseOtherNodes(ctx context.Context, h *host.Host) error {
-	return s.explainEndpoint(s.ReleaseOtherNodes(ctx, h, kubeconfig.AdminPath))
+	return s.ReleaseOtherNodes(ctx, h, kubeconfig.AdminPath, s.endpointFix())
 }
 
-// explainEndpoint is for the errors of calls that are made once this node's API server is healthy.
-func (s *Restore) explainEndpoint(err error) error {
-	if _, unreachable := errors.AsType[*url.Error](err); !unreachable || s.Node.ClusterEndpoint() == s.Node.LocalEndpoint() {
-		return err
-	}
-	return report.WithFix(err, "this node's API server is up; make the cluster's endpoint %s lead to %s, and run this again", s.Node.ClusterEndpoint(), s.Node.LocalEndpoint())
+// endpointFix is for calls that are made once this node's API server is healthy.
+func (s *Restore) endpointFix() string {
+	return fmt.Sprintf("this node's API server is up; make the cluster's endpoint %s lead to %s, and run this again", s.Node.ClusterEndpoint(), s.Node.LocalEndpoint())
 }
 
 // checkEtcdHasRoom names the cause if the restored data fills etcd's quota.

@@ -2,7 +2,9 @@ package setup
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/client/cluster"
 	"slipway/app/client/cri"
 	"slipway/app/converge/rollout"
@@ -42,8 +45,8 @@ func StartControlPlane(ctx context.Context, h *host.Host) error {
 
 // ReleaseOtherNodes says of the other control-plane Nodes what the controller manager would after
 // a minute. Until then they count as Ready, and no machine could join under their names. It also ends their leaderships.
-// It then waits until the cluster's endpoint answers.
-func (s *Setup) ReleaseOtherNodes(ctx context.Context, h *host.Host, kubeconfigPath string) error {
+// It then waits until the cluster's endpoint answers, and gives the fix if that does not.
+func (s *Setup) ReleaseOtherNodes(ctx context.Context, h *host.Host, kubeconfigPath, fix string) error {
 	if h.DryRun() || s.Node.Cluster.Etcd.External != nil || !h.Exists(kubeconfigPath) {
 		return nil
 	}
@@ -59,7 +62,15 @@ func (s *Setup) ReleaseOtherNodes(ctx context.Context, h *host.Host, kubeconfigP
 	if err := s.releaseOtherNodes(ctx, h, local); err != nil {
 		return err
 	}
-	return public.Call(ctx, h, "the API at the cluster's endpoint", public.Ping)
+	return s.ExplainEndpoint(public.Call(ctx, h, "the API at the cluster's endpoint", public.Ping), fix)
+}
+
+// ExplainEndpoint adds the fix to the error of a call that did not reach the cluster's endpoint, unless that is this node's own.
+func (s *Setup) ExplainEndpoint(err error, fix string) error {
+	if _, unreachable := errors.AsType[*url.Error](err); !unreachable || s.Node.ClusterEndpoint() == s.Node.LocalEndpoint() {
+		return err
+	}
+	return report.WithFix(err, "%s", fix)
 }
 
 func (s *Setup) releaseOtherNodes(ctx context.Context, h *host.Host, client *cluster.Client) error {

@@ -18,6 +18,7 @@ import (
 
 // Access is how a bucket is reached. It may hold a secret, so it is never printed.
 type Access struct {
+	// Endpoint is Amazon's if it is empty.
 	Endpoint string `json:"endpoint,omitempty"`
 	Region   string `json:"region,omitempty"`
 	CABundle string `json:"caBundle,omitempty"`
@@ -29,19 +30,17 @@ type Access struct {
 	SessionToken    string `json:"sessionToken,omitempty"`
 }
 
-const amazon = "https://s3.amazonaws.com"
-
-// OrAt gives the store's place to an access that flags and variables have left at Amazon's.
+// OrAt gives the store's place to an access for which no flag or variable has named one.
 func (a Access) OrAt(endpoint, region string) Access {
-	if a.Endpoint == amazon {
-		a.Endpoint, a.Region = cmp.Or(endpoint, amazon), cmp.Or(a.Region, region)
+	if a.Endpoint == "" {
+		a.Endpoint, a.Region = endpoint, cmp.Or(a.Region, region)
 	}
 	return a
 }
 
 // WithEnvironment fills in what flags have left open from AWS's usual variables. A file that a flag names wins over a key there.
 func (a Access) WithEnvironment() Access {
-	a.Endpoint = cmp.Or(a.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), amazon)
+	a.Endpoint = cmp.Or(a.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"))
 	a.Region = cmp.Or(a.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
 	a.CABundle, a.Profile = cmp.Or(a.CABundle, os.Getenv("AWS_CA_BUNDLE")), os.Getenv("AWS_PROFILE")
 	if a.CredentialsFile == "" {
@@ -61,7 +60,7 @@ func (a Access) WithEnvironment() Access {
 const credentialsAdvice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a file with --s3-credentials-file; for a schedule, then run `slipway backup schedule` again"
 
 func (a Access) client(h *host.Host) (*minio.Client, error) {
-	endpoint, err := url.Parse(a.Endpoint)
+	endpoint, err := url.Parse(cmp.Or(a.Endpoint, "https://s3.amazonaws.com"))
 	if err != nil || endpoint.Scheme != "https" && endpoint.Scheme != "http" || endpoint.Host == "" || endpoint.User != nil {
 		return nil, report.Usage.WithFix(errors.New("the S3 endpoint is not a URL with only a host"), "write it like https://s3.example.com:9000")
 	}

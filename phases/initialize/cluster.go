@@ -3,12 +3,9 @@ package initialize
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
-	"net"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
@@ -17,13 +14,12 @@ import (
 	"slipway/api/output"
 	"slipway/api/release"
 	"slipway/app/base/host"
-	"slipway/app/base/wait"
 	"slipway/app/client/cluster"
-	"slipway/app/client/cri"
 	"slipway/app/converge"
 	"slipway/app/machine/kubeconfig"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/patch"
+	"slipway/app/objects/addon"
 	"slipway/app/objects/certshare"
 	"slipway/app/objects/token"
 	"slipway/phases"
@@ -125,20 +121,20 @@ func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.C
 	return nil
 }
 
-// installing returns the phase that installs or prints an add-on, after the steps that prepare for it.
-func (s *Init) installing(addon converge.Addon, first ...phases.Step) phases.Step {
+// installing returns the phase that prints an add-on, or installs it and then takes the further steps.
+func (s *Init) installing(addon converge.Addon, then ...phases.Step) phases.Step {
 	return func(ctx context.Context, h *host.Host) error {
 		if s.Manifests != nil {
 			return s.printAddon(ctx, h, addon)
-		}
-		if err := phases.InOrder(ctx, h, first...); err != nil {
-			return err
 		}
 		client, err := s.client(ctx, h)
 		if err != nil {
 			return err
 		}
-		return addon.Ensure(ctx, h, client, s.Description, converge.Overwrite)
+		if err := addon.Ensure(ctx, h, client, s.Description, converge.Overwrite); err != nil {
+			return err
+		}
+		return phases.InOrder(ctx, h, then...)
 	}
 }
 
@@ -219,11 +215,6 @@ func (s *Init) nextSteps(h *host.Host, needed []string) string {
 	return text + "To add a worker, run there as root:\n\n" + s.shown().Command(s.Program, continued, false) + "\n"
 }
 
-const (
-	proxyTimeout = 20 * time.Second
-	serviceDial  = 100 * time.Millisecond
-)
-
 // createControllerAccounts makes the accounts that a new controller manager would spend five seconds making
 // behind its own rate limit, during which it signs nothing for a node that joins.
 func (s *Init) createControllerAccounts(ctx context.Context, h *host.Host, client *cluster.Client) {
@@ -236,27 +227,18 @@ func (s *Init) createControllerAccounts(ctx context.Context, h *host.Host, clien
 	}
 }
 
-// awaitServiceAddress holds CoreDNS back, on a node where it could start at once, until kube-proxy
-// has programmed the API's Service. A connection that begins before then hangs for 30 seconds.
-func (s *Init) awaitServiceAddress(ctx context.Context, h *host.Host) error {
-	node := s.Node
-	if !s.Whole() || node.Cluster.DNS.Disabled || node.Cluster.Proxy.Disabled || node.Registration.KubeletExtraArgs.Has("cloud-provider") {
+// startKubeProxy gives it a head start of some seconds over CoreDNS, whose pods only the controller manager can make.
+// A connection to the API's Service that begins before kube-proxy has programmed that hangs for 30 seconds.
+func (s *Init) startKubeProxy(ctx context.Context, h *host.Host) error {
+	if !s.Whole() || s.Node.Cluster.Proxy.Disabled || h.DryRun() {
 		return nil
 	}
-	if info, err := cri.At(h, node.Registration.CRISocket).Info(ctx); err != nil || info.NetworkProblem != "" {
-		return nil //nolint:nilerr // Without a pod network CoreDNS cannot start early.
+	client, err := s.client(ctx, h)
+	if err == nil {
+		err = addon.StartProxy(ctx, h.Quietly(), client, s.Node)
 	}
-	address := net.JoinHostPort(node.Cluster.Networking.APIServiceIP().String(), "443")
-	err := h.Await(ctx, "kube-proxy", proxyTimeout, func(ctx context.Context) error {
-		conn, err := (&net.Dialer{Timeout: serviceDial}).DialContext(ctx, "tcp", address)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	})
-	if errors.Is(err, wait.ErrTimeout) {
-		h.Log.Warnf("kube-proxy does not serve %s yet, so CoreDNS may be slow to start", address)
-		return nil
+	if err != nil {
+		h.Log.Debugf("The controller manager will start kube-proxy: %v", err)
 	}
-	return err
+	return context.Cause(ctx)
 }

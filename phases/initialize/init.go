@@ -79,8 +79,8 @@ func (s *Init) Phases() []phases.Phase {
 			},
 		}},
 		{Name: "addon", Summary: "Install the add-ons", Heading: "Installing the add-ons", After: []string{apiUp}, Sub: []phases.Phase{
-			{Name: "coredns", Summary: "Install CoreDNS", Run: s.installing(converge.CoreDNS, s.awaitServiceAddress)},
-			{Name: "kube-proxy", Summary: "Install kube-proxy", After: phases.AtOnce, Run: s.installing(converge.KubeProxy)},
+			{Name: "coredns", Summary: "Install CoreDNS", Run: s.installing(converge.CoreDNS)},
+			{Name: "kube-proxy", Summary: "Install kube-proxy", After: phases.AtOnce, Run: s.installing(converge.KubeProxy, s.startKubeProxy)},
 			{Name: "pod-network", Summary: "Install the pod network that --pod-network names", After: phases.AtOnce, Run: s.installPodNetwork},
 		}},
 		{Name: "former-nodes", Hidden: true, Run: s.removeFormerNodes},

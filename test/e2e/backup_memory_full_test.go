@@ -3,18 +3,9 @@
 package e2e
 
 import (
-	"bytes"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"slipway/test/labtest"
 )
@@ -60,36 +51,9 @@ func TestBackupMemoryStaysFlat(t *testing.T) {
 	}
 }
 
-// backupFill puts keys with values of 1 MB, which gzip cannot shrink, beside the API server's.
-// It frames etcd's Put by hand, which spares this module a gRPC client.
-func backupFill(t *testing.T, l *labtest.Lab, node *labtest.Host, count int) {
+func backupFill(t *testing.T, l *labtest.Lab, node *labtest.Host, megabytes int) {
 	t.Helper()
-	const dir = "/etc/kubernetes/pki/etcd/"
-	pair, err := tls.X509KeyPair([]byte(node.ReadFile(dir+"healthcheck-client.crt")), []byte(node.ReadFile(dir+"healthcheck-client.key")))
-	if err != nil {
+	if err := l.FillEtcd(node.Host, megabytes); err != nil {
 		t.Fatal(err)
-	}
-	trusted := x509.NewCertPool()
-	trusted.AppendCertsFromPEM([]byte(node.ReadFile(dir + "ca.crt")))
-	client := &http.Client{Timeout: time.Minute, Transport: &http.Transport{
-		DialContext: l.Dial, ForceAttemptHTTP2: true, TLSClientConfig: &tls.Config{RootCAs: trusted, Certificates: []tls.Certificate{pair}},
-	}}
-	defer client.CloseIdleConnections()
-	value := make([]byte, 1e6)
-	_, _ = rand.Read(value)
-	for range count {
-		var message []byte
-		for i, field := range [][]byte{[]byte("/fill/" + rand.Text()), value} {
-			message = append(binary.AppendUvarint(append(message, byte(i+1)<<3|2), uint64(len(field))), field...)
-		}
-		frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
-		response, err := client.Post("https://"+node.IP().String()+":2379/etcdserverpb.KV/Put", "application/grpc", bytes.NewReader(frame))
-		if err != nil {
-			t.Fatal(err)
-		}
-		_, err = io.Copy(io.Discard, response.Body)
-		if err := errors.Join(err, response.Body.Close()); err != nil || response.Trailer.Get("Grpc-Status") != "0" {
-			t.Fatalf("etcd refuses a value: %v %v %v", err, response.Header, response.Trailer)
-		}
 	}
 }

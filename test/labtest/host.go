@@ -75,11 +75,7 @@ func (h *Host) equip() *Host {
 // AddKubeletDropIn gives the host's kubelet some fields of a KubeletConfiguration, whatever its cluster says.
 func (h *Host) AddKubeletDropIn(name, fields string) {
 	h.t.Helper()
-	const dir = "/etc/kubelet.conf.d"
-	h.WriteFile(dir+"/"+name+".conf", "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"+fields+"\n")
-	h.WriteFile("/etc/systemd/system/kubelet.service.d/20-drop-ins.conf",
-		"[Service]\nEnvironment=\"KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml --config-dir="+dir+"\"\n")
-	h.Must("systemctl", "daemon-reload")
+	h.check(h.Host.AddKubeletDropIn(h.t.Context(), name, fields))
 }
 
 // TrustRegistry makes the host's runtime expect ca at lab.RegistryHost.

@@ -80,9 +80,7 @@ func hold(t *testing.T) *lab.Lab {
 func (l *Lab) Boot(number int, options ...lab.Option) *Host {
 	l.t.Helper()
 	host := l.boot(number, options)
-	if host.NeedsCgroupV1Allowed() {
-		host.AddKubeletDropIn("cgroup-v1", "failCgroupV1: false")
-	}
+	check(l.t, host.AllowCgroupV1(l.t.Context()))
 	return host
 }
 

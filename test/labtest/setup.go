@@ -38,14 +38,6 @@ func (h *Host) InitCommand(tool string, flags ...string) []string {
 	return slices.Concat(command, h.PreflightFlags(tool), flags)
 }
 
-// PreflightFlags lets kubeadm pass on cgroup v1. Unlike slipway's, its check does not read the kubelet's config.
-func (h *Host) PreflightFlags(tool string) []string {
-	if tool == "kubeadm" && h.NeedsCgroupV1Allowed() {
-		return []string{"--ignore-preflight-errors=SystemVerification"}
-	}
-	return nil
-}
-
 // Init makes a cluster with InitCommand.
 func (h *Host) Init(tool string, flags ...string) *Cluster {
 	h.t.Helper()

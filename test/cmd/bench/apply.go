@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"syscall"
 	"time"
 
@@ -17,17 +18,17 @@ const (
 	plans = 5
 )
 
-// manualCreate and manualUpgrade follow kubeadm's manual over ssh. $0 is the number of workers, and $1 how many may be drained at once.
+// manualCreate and manualUpgrade follow kubeadm's manual over ssh. $0 is the number of workers, $1 how many may be drained at once, and $2 the flags for preflight.
 // Like apply, the first begins by copying its program to the hosts. The second repeats what fails, since a new kubelet restarts the API server.
 const (
 	manualCreate = `first=10.77.0.1
 seq $(($0 + 1)) | xargs -P 10 -I N sh -c 'ssh 10.77.0.N "cat >/root/kubeadm && chmod +x /root/kubeadm && mv /root/kubeadm /usr/local/bin" </usr/local/bin/kubeadm'
-ssh $first kubeadm init --kubernetes-version v` + oldVersion + ` --pod-network-cidr ` + lab.PodSubnet + `
+ssh $first kubeadm init $2 --kubernetes-version v` + oldVersion + ` --pod-network-cidr ` + lab.PodSubnet + `
 join=$(ssh $first kubeadm token create --print-join-command)
-seq 2 $(($0 + 1)) | xargs -P 0 -I N ssh 10.77.0.N "$join"`
+seq 2 $(($0 + 1)) | xargs -P 0 -I N ssh 10.77.0.N "$join $2"`
 
 	manualUpgrade = `first=10.77.0.1
-export kubectl="ssh $first kubectl --kubeconfig /etc/kubernetes/admin.conf"
+export preflight=$2 kubectl="ssh $first kubectl --kubeconfig /etc/kubernetes/admin.conf"
 patiently() { for _ in $(seq 120); do "$@" && return; sleep 1; done; false; }
 install() { ssh 10.77.0.$1 ln -sf /opt/kubernetes/` + newVersion + `/$2 /usr/local/bin; }
 swap() {
@@ -36,10 +37,10 @@ swap() {
 	ssh 10.77.0.$1 'systemctl daemon-reload && systemctl restart kubelet'
 	patiently $kubectl uncordon node$1
 }
-worker() { install $1 kubeadm; patiently ssh 10.77.0.$1 kubeadm upgrade node; swap $1; }
+worker() { install $1 kubeadm; patiently ssh 10.77.0.$1 kubeadm upgrade node $preflight; swap $1; }
 export -f patiently install swap worker
 install 1 kubeadm
-ssh $first kubeadm upgrade apply v` + newVersion + ` --yes
+ssh $first kubeadm upgrade apply $2 v` + newVersion + ` --yes
 swap 1
 seq 2 $(($0 + 1)) | xargs -P $1 -I N bash -ec 'worker N'`
 
@@ -64,11 +65,11 @@ func largeFleet(ctx context.Context, t *trial) error { return t.wholeCluster(ctx
 func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 	hosts := "- {ssh: root@10.77.0.1, role: control-plane}\n"
 	for number := 1; number <= workers+1; number++ {
-		host, err := t.lab.Boot(ctx, number, lab.WithVersion(oldVersion, newVersion))
+		host, err := t.bootOne(ctx, number, oldVersion)
 		if err != nil {
 			return err
 		}
-		if t.hosts = append(t.hosts, host); number > 1 {
+		if number > 1 {
 			hosts += fmt.Sprintf("- {ssh: root@%s, role: worker}\n", host.IP())
 		}
 	}
@@ -95,7 +96,7 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 		syscall.Sync()
 		script := map[string]string{kubeadm: manual, slipway: "slipway apply -f /root/cluster.yaml -y -v=1"}[t.tool]
 		started = time.Now()
-		if _, _, err := runOn(ctx, operator, "bash", "-euo", "pipefail", "-c", script, fmt.Sprint(workers), atOnce); err != nil {
+		if _, _, err := runOn(ctx, operator, "bash", "-euo", "pipefail", "-c", script, fmt.Sprint(workers), atOnce, strings.Join(nodes[0].PreflightFlags(kubeadm), " ")); err != nil {
 			return err
 		}
 		if _, err := nodes[0].Output(ctx, "bash", "-c", allReady, fmt.Sprint(len(nodes)), version); err != nil {

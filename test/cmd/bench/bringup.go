@@ -15,6 +15,7 @@ var (
 	initRow          = row{name: "`init`", unit: inSeconds}
 	initJoinRow      = row{name: "`init`, then a worker join", unit: inSeconds}
 	networkedInitRow = row{name: "`init` with a pod network present", unit: inSeconds}
+	networkedJoinRow = row{name: "`init`, then a worker join, with a pod network present", unit: inSeconds}
 	dnsRow           = row{name: "`init` and a worker join, until the DNS Service answers", unit: inSeconds}
 	controlPlaneRow  = row{name: "Control-plane join", unit: inSeconds}
 	settledRow       = row{name: "Worker join on a settled cluster", unit: inSeconds}
@@ -70,6 +71,7 @@ func dns(ctx context.Context, t *trial) error {
 	if _, err := t.initAndJoin(ctx, networkedInitRow, hosts[0], hosts[1], initArgs(newVersion)); err != nil {
 		return err
 	}
+	t.record(networkedJoinRow, time.Since(started).Seconds())
 	if err := awaitDNS(ctx, hosts[1]); err != nil {
 		return err
 	}

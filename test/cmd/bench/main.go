@@ -40,6 +40,8 @@ var (
 		{name: "certs", run: certs},
 		{name: "floor", run: floor},
 		{name: "upgrade", run: upgrade},
+		{name: "cold", run: cold},
+		{name: "database", run: largeDatabase, ownOnly: true},
 		{name: "bare", run: bare, ownOnly: true},
 		{name: "large", run: largeBundle, ownOnly: true},
 		{name: "proxy", run: proxies, ownOnly: true},
@@ -52,7 +54,7 @@ var (
 	}
 
 	runs    = flag.Int("runs", 5, "how often each tool runs each group")
-	only    = flag.String("only", "bringup,dns,certs,floor,upgrade,bare,large:1,proxy,rotation:1,secrets:1,apply:3", "the groups to run, each as NAME or NAME:RUNS; there are also fleet, workers and nodes")
+	only    = flag.String("only", "bringup,dns,certs,floor,upgrade,cold,database:1,nodes:1,bare,large:1,proxy,rotation:1,secrets:1,apply:3", "the groups to run, each as NAME or NAME:RUNS; there are also fleet and workers")
 	oneTool = flag.String("tool", "", "run only slipway, or only kubeadm")
 	workers = flag.Int("workers", 20, "how many the groups workers and fleet have")
 	verbose = flag.Bool("v", false, "print each command's output, with the time of each line")

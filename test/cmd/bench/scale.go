@@ -25,7 +25,8 @@ import (
 )
 
 const (
-	inventoryFile = "/root/nodes.yaml"
+	inventoryFile   = "/root/nodes.yaml"
+	loneClusterFile = "/root/hosts.yaml"
 	// pendingRequests is how many of the Nodes ask for a serving certificate, at each size.
 	pendingRequests = 100
 	// The Nodes have no kubelets, so the controllers that would fill the API with their pods and taints are off.
@@ -47,6 +48,8 @@ var (
 		{name: "upgrade plan", args: "v" + newVersion + " -o json", mark: `"paper-`},
 		{name: "node approve", args: "--inventory " + inventoryFile, total: fmt.Sprintf("Requests: %d approved, 0 left", pendingRequests)},
 		{name: "token list", mark: "paper-"},
+		{name: "doctor", total: "skew"},
+		{name: "status", args: "-f " + loneClusterFile, total: "node1"},
 	}
 )
 
@@ -105,7 +108,8 @@ func manyNodes(ctx context.Context, t *trial) error {
 		return err
 	}
 	host := hosts[0]
-	if err := host.WriteFile("/root/cluster.yaml", []byte(paperClusterConfig), 0o600); err != nil {
+	file := "apiVersion: cluster.slipway/v1\nkind: Cluster\nhosts: [{ssh: root@10.77.0.1, role: control-plane}]\n---\n" + paperClusterConfig
+	if err := errors.Join(host.WriteFile("/root/cluster.yaml", []byte(paperClusterConfig), 0o600), host.WriteFile(loneClusterFile, []byte(file), 0o600)); err != nil {
 		return err
 	}
 	if _, _, err := t.run(ctx, host, "init", "--config", "/root/cluster.yaml"); err != nil {

@@ -27,11 +27,12 @@ type figures map[row]map[string][]float64
 
 // rows is the order of the table.
 var rows = slices.Concat([]row{
-	floorRow, initRow, initJoinRow, networkedInitRow, dnsRow, controlPlaneRow, settledRow, certsRow, certsMemoryRow, rerunRow, upgradeRow, outageRow,
+	floorRow, initRow, initJoinRow, networkedInitRow, networkedJoinRow, dnsRow, controlPlaneRow, settledRow, certsRow, certsMemoryRow, rerunRow, upgradeRow, outageRow,
+	coldRow, coldDNSRow, coldFloorRow,
 	preparedRow, bareRow, prepareRow, prepareMemoryRow, largeRow, largeMemoryRow,
 	directRow, latencyRow, idleRow, eventRow, watchingRow,
 	rotationRow, dropRow,
-}, secretsRows(), scaleRows())
+}, secretsRows(), databaseRows(), scaleRows())
 
 func (f figures) add(r row, tool string, value float64) {
 	if f[r] == nil {

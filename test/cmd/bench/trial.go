@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	oldVersion, newVersion = "1.33.4", "1.34.3"
+	oldVersion, newVersion = "1.36.3", "1.37.2"
 	pollInterval           = 50 * time.Millisecond
 	pollTimeout            = 5 * time.Minute
 )
@@ -56,8 +56,8 @@ func (t *trial) recordFor(column string, r row, value float64) {
 }
 
 // boot returns fresh hosts, with both tools and the pod network.
-func (t *trial) boot(ctx context.Context, count int, version string) ([]*lab.Host, error) {
-	hosts, err := t.bootWithoutNetwork(ctx, count, version)
+func (t *trial) boot(ctx context.Context, count int, version string, options ...lab.Option) ([]*lab.Host, error) {
+	hosts, err := t.bootWithoutNetwork(ctx, count, version, options...)
 	return hosts, errors.Join(err, installPodNetwork(hosts))
 }
 
@@ -69,13 +69,12 @@ func installPodNetwork(hosts []*lab.Host) (err error) {
 }
 
 // bootWithoutNetwork leaves out the pod network.
-func (t *trial) bootWithoutNetwork(ctx context.Context, count int, version string) ([]*lab.Host, error) {
+func (t *trial) bootWithoutNetwork(ctx context.Context, count int, version string, options ...lab.Option) ([]*lab.Host, error) {
 	for number := 1; number <= count; number++ {
-		host, err := t.lab.Boot(ctx, number, lab.WithVersion(version, newVersion))
+		host, err := t.bootOne(ctx, number, version, options...)
 		if err != nil {
 			return nil, err
 		}
-		t.hosts = append(t.hosts, host)
 		if err := t.installProduct(ctx, host); err != nil {
 			return nil, err
 		}
@@ -83,6 +82,15 @@ func (t *trial) bootWithoutNetwork(ctx context.Context, count int, version strin
 	// Pending writes would stall etcd's fsync.
 	syscall.Sync()
 	return t.hosts, nil
+}
+
+func (t *trial) bootOne(ctx context.Context, number int, version string, options ...lab.Option) (*lab.Host, error) {
+	host, err := t.lab.Boot(ctx, number, append(options, lab.WithVersion(version, newVersion))...)
+	if err != nil {
+		return nil, err
+	}
+	t.hosts = append(t.hosts, host)
+	return host, host.AllowCgroupV1(ctx)
 }
 
 func (t *trial) installProduct(ctx context.Context, host *lab.Host) error {
@@ -95,6 +103,9 @@ func (t *trial) installProduct(ctx context.Context, host *lab.Host) error {
 
 // run runs the tool, and returns its output and how many seconds it took.
 func (t *trial) run(ctx context.Context, host *lab.Host, args ...string) (printed string, seconds float64, err error) {
+	if !slices.Contains(args, "phase") {
+		args = slices.Concat(args, host.PreflightFlags(t.tool))
+	}
 	args = append([]string{t.tool}, args...)
 	if *verbose && t.tool == slipway {
 		args = append(args, "-v=1")

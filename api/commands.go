@@ -81,7 +81,19 @@ type NodeRegistration struct {
 	IgnorePreflightErrors []string          `json:"ignorePreflightErrors,omitempty"`
 	ImagePullPolicy       corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
 	ImagePullSerial       *bool             `json:"imagePullSerial,omitempty"`
+	SerialByDefault       `json:"-"`
 }
+
+// SerialByDefault marks an imagePullSerial that is kubeadm's default, and nobody's choice. That is printed, but images are pulled side by side.
+type SerialByDefault bool
+
+// PullsSerially reports whether the user has asked for one pull at a time.
+func (r *NodeRegistration) PullsSerially() bool {
+	return *r.ImagePullSerial && !bool(r.SerialByDefault)
+}
+
+// PullsSerially reports whether the user has asked for one pull at a time.
+func (u *UpgradeNode) PullsSerially() bool { return *u.ImagePullSerial && !bool(u.SerialByDefault) }
 
 // APIEndpoint is where one node's API server listens.
 type APIEndpoint struct { //nolint:revive // The name is kubeadm's, and Endpoint is another type.
@@ -127,6 +139,7 @@ type UpgradeNode struct {
 	Patches               Patches           `json:"patches,omitzero"`
 	ImagePullPolicy       corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
 	ImagePullSerial       *bool             `json:"imagePullSerial,omitempty"`
+	SerialByDefault       `json:"-"`
 }
 
 // UpgradeTarget is the version to reach, and which unstable versions may be named.

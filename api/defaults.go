@@ -121,6 +121,7 @@ func (c *JoinConfiguration) setDefaults() {
 
 func (r *NodeRegistration) setDefaults() {
 	fill(&r.ImagePullPolicy, corev1.PullIfNotPresent)
+	fill(&r.SerialByDefault, r.ImagePullSerial == nil)
 	fill(&r.ImagePullSerial, new(true))
 }
 
@@ -128,6 +129,7 @@ func (u *UpgradeNode) setDefaults() {
 	fill(&u.CertificateRenewal, new(true))
 	fill(&u.EtcdUpgrade, new(true))
 	fill(&u.ImagePullPolicy, corev1.PullIfNotPresent)
+	fill(&u.SerialByDefault, u.ImagePullSerial == nil)
 	fill(&u.ImagePullSerial, new(true))
 }
 

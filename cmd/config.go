@@ -211,7 +211,7 @@ func (c *cli) imagesPull() *cobra.Command {
 		if registration.ImagePullPolicy == corev1.PullAlways {
 			policy = corev1.PullAlways
 		}
-		if err := preflight.Images(cmd.Context(), h, registration.CRISocket, node.Images(), policy, *registration.ImagePullSerial, nil); err != nil {
+		if err := preflight.Images(cmd.Context(), h, registration.CRISocket, node.Images(), policy, registration.PullsSerially(), nil); err != nil {
 			return err
 		}
 		h.Log.Infof("The runtime has all %d images", len(node.Images()))

@@ -30,6 +30,15 @@ func (s *Init) preflight(ctx context.Context, h *host.Host) error {
 	return s.Examine(ctx, h, slices.Concat(checks, s.podNetworkChecks(), s.PortAndFileChecks()), s.difference, s.podNetworkImages()...)
 }
 
+// makeKeysAhead is for a node that needs every key: one for each certificate and kubeconfig, and the service accounts'.
+func (s *Init) makeKeysAhead(h *host.Host) {
+	config := &s.Node.Cluster
+	if s.Includes("certs/ca") && !h.Exists(pki.Dir(config.CertificatesDir).Cert(pki.ClusterCA)) {
+		certs := lo.CountBy(pki.Specs, func(spec pki.Spec) bool { return spec.NeededBy(config) })
+		pki.MakeAhead(config.KeyAlgorithm(), certs+len(kubeconfig.Specs)+1)
+	}
+}
+
 func (s *Init) certPhases() []phases.Phase {
 	var list []phases.Phase
 	for _, spec := range pki.Specs {

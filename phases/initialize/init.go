@@ -102,6 +102,7 @@ func (s *Init) Run(ctx context.Context, h *host.Host) error {
 	}
 	if s.Whole() {
 		h.Log.Infof("Setting up Kubernetes %s", s.Node.Release)
+		s.makeKeysAhead(h)
 	}
 	if err := s.RunPhases(ctx, h, s.Phases()); err != nil {
 		return err

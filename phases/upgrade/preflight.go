@@ -92,7 +92,7 @@ func (s *Upgrade) preflight(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
-	return preflight.Images(ctx, h, s.Node.Registration.CRISocket, images, s.Options.ImagePullPolicy, *s.Options.ImagePullSerial, s.Options.IgnorePreflightErrors)
+	return preflight.Images(ctx, h, s.Node.Registration.CRISocket, images, s.Options.ImagePullPolicy, s.Options.PullsSerially(), s.Options.IgnorePreflightErrors)
 }
 
 func (s *Upgrade) withEtcdVersion(ctx context.Context, h *host.Host, target *api.Node) *api.Node {

@@ -223,7 +223,7 @@ func (s *Setup) Examine(ctx context.Context, h *host.Host, checks []preflight.Ch
 		return nil
 	}
 	return preflight.Images(ctx, h, registration.CRISocket, append(s.Node.Images(), moreImages...), registration.ImagePullPolicy,
-		*registration.ImagePullSerial, registration.IgnorePreflightErrors)
+		registration.PullsSerially(), registration.IgnorePreflightErrors)
 }
 
 // Refusal adds to a failed preflight how the node differs from the config.

@@ -23,17 +23,19 @@ var (
 
 // NewKey generates a private key, and also returns it as PEM.
 func NewKey(algorithm api.KeyAlgorithm) (key crypto.Signer, keyPEM []byte, err error) {
-	if bits := rsaBits[algorithm]; bits > 0 {
-		key, err = rsa.GenerateKey(rand.Reader, bits)
-	} else if curve := curves[algorithm]; curve != nil {
-		key, err = ecdsa.GenerateKey(curve, rand.Reader)
-	} else {
-		err = fmt.Errorf("unknown key algorithm %q", algorithm)
-	}
-	if err == nil {
+	if key, err = nextKey(algorithm); err == nil {
 		keyPEM, err = EncodeKey(key)
 	}
 	return key, keyPEM, err
+}
+
+func generate(algorithm api.KeyAlgorithm) (crypto.Signer, error) {
+	if bits := rsaBits[algorithm]; bits > 0 {
+		return rsa.GenerateKey(rand.Reader, bits)
+	} else if curve := curves[algorithm]; curve != nil {
+		return ecdsa.GenerateKey(curve, rand.Reader)
+	}
+	return nil, fmt.Errorf("unknown key algorithm %q", algorithm)
 }
 
 // AlgorithmOf names the algorithm of a certificate's key, or returns "" for one that NewKey cannot make.

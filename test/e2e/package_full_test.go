@@ -20,11 +20,7 @@ func TestPackages(t *testing.T) {
 	hostWith := func(t *testing.T, number int, file string) *labtest.Host {
 		// This kubelet runs on cgroup v1 with no drop-in of the lab's, which would stand in for part of the package's.
 		host := l.Boot(number, lab.WithVersion("1.34.3")).For(t)
-		data, err := os.ReadFile(filepath.Join(clone, "dist", file))
-		if err != nil {
-			t.Fatal(err)
-		}
-		host.WriteFile("/root/"+file, string(data))
+		sendFile(t, host, filepath.Join(clone, "dist", file))
 		host.InstallPodNetwork()
 		return host
 	}
@@ -59,9 +55,37 @@ func TestPackages(t *testing.T) {
 		}
 		wantInstalled(t, host, `/05-slipway.conf \S+/10-kubeadm.conf\n`)
 	})
+
+	for i, way := range []struct{ name, file, install string }{
+		{"deb", "dist/slipway_99.1.2_amd64.deb", "dpkg --install /root/*.deb"},
+		{"rpm", "dist/slipway-99.1.2-1.x86_64.rpm", "rpm --upgrade --nodeps /root/*.rpm"},
+		{"tarball", "dist/slipway_99.1.2_linux_amd64.tar.gz", "tar -C /usr/local -xzf /root/*.tar.gz; systemctl daemon-reload"},
+		{"build", "installed.tar", "tar -C /usr/local -xf /root/installed.tar; systemctl daemon-reload"},
+	} {
+		t.Run("the "+way.name+" takes a bare host to Ready", func(t *testing.T) {
+			host := l.BareNode(i + 4).For(t)
+			sendFile(t, host, filepath.Join(clone, way.file))
+			host.Shell("rm /usr/local/bin/slipway; " + way.install)
+			wantOutput(t, host.Must("slipway", "version", "-o", "json"), `"gitVersion": "v99.1.2"`)
+			host.Must("slipway", "prepare", "--bundle", l.Bundle())
+			host.Must("slipway", "init", "--pod-network", "flannel")
+			host.AwaitReady(host.Name())
+			host.Destroy()
+		})
+	}
 }
 
-// buildInClone returns a clone with the packages in dist, and an installation in staged.
+// sendFile puts a file of this machine into the host's /root.
+func sendFile(t *testing.T, host *labtest.Host, path string) {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	host.WriteFile("/root/"+filepath.Base(path), string(data))
+}
+
+// buildInClone returns a clone with the packages in dist, an installation in staged, and the default one as installed.tar.
 func buildInClone(t *testing.T) string {
 	t.Helper()
 	repository, err := filepath.Abs("../..")
@@ -74,6 +98,8 @@ func buildInClone(t *testing.T) string {
 	// Without -trimpath, and for this architecture only, the libraries come from the build cache.
 	runInClone(t, clone, "nice", "make", "dist", "ARCHES=amd64", "DISTFLAGS=")
 	runInClone(t, clone, "nice", "make", "install", "DESTDIR="+clone+"/staged", "PREFIX=/opt/slipway")
+	runInClone(t, clone, "make", "install-files", "DESTDIR="+clone+"/default")
+	runInClone(t, clone, "tar", "-C", "default/usr/local", "-cf", "installed.tar", ".")
 	runInClone(t, clone+"/dist", "sha256sum", "--check", "SHA256SUMS")
 	runInClone(t, clone+"/staged/opt/slipway", "grep", "^ExecStart=/opt/slipway/bin/slipway ", "lib/systemd/system/slipway-renew.service")
 	return clone

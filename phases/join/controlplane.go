@@ -222,7 +222,8 @@ func (s *Join) addMember(ctx context.Context, h *host.Host, client *etcd.Client,
 		}
 	}
 	own, _ := members.ByPeerURL(local.PeerURL)
-	if err := s.Watching(ctx, h, manifest.OnlyEtcd, func(ctx context.Context) error { return client.Promote(ctx, h, own) }); err != nil {
+	started := &learner{h: h.Quietly(), etcd: client, runtime: cri.At(h, s.Node.Registration.CRISocket)}
+	if err := s.Watching(ctx, h, manifest.OnlyEtcd, func(ctx context.Context) error { return client.Promote(ctx, h, own, started.checkServes) }); err != nil {
 		return err
 	}
 	return s.Awaiting(ctx, h, manifest.OnlyEtcd, func(ctx context.Context) error {

@@ -62,14 +62,14 @@ func (ms Members) InitialCluster(local Local) string {
 	return strings.Join(peers, ",")
 }
 
-// Promote makes this node's learner a voter once it has started and caught up. It waits for as long as the data keeps arriving.
-func (c *Client) Promote(ctx context.Context, h *host.Host, member Member) error {
+// Promote makes this node's learner a voter once it has started, passes the check, and has caught up. It waits for as long as the data keeps arriving.
+func (c *Client) Promote(ctx context.Context, h *host.Host, member Member, check func(context.Context) error) error {
 	if !member.Learner {
 		return nil
 	}
 	return h.Apply(ctx, host.Change{Verb: host.Promote, Target: "etcd member " + c.Local.Name}, func() error {
 		for before := int64(0); ; {
-			err := c.retry(ctx, h, "the etcd learner to catch up", func(ctx context.Context) error { return c.tryPromote(ctx, member) })
+			err := c.retry(ctx, h, "the etcd learner to catch up", func(ctx context.Context) error { return c.tryPromote(ctx, member, check) })
 			received := Store{Local: c.Local}.largestFile(h)
 			if !errors.Is(err, wait.ErrTimeout) || received < before+1<<20 {
 				return err
@@ -80,7 +80,7 @@ func (c *Client) Promote(ctx context.Context, h *host.Host, member Member) error
 	})
 }
 
-func (c *Client) tryPromote(ctx context.Context, member Member) error {
+func (c *Client) tryPromote(ctx context.Context, member Member, check func(context.Context) error) error {
 	members, err := c.list(ctx)
 	if err != nil {
 		return err
@@ -88,11 +88,21 @@ func (c *Client) tryPromote(ctx context.Context, member Member) error {
 	// A voter that has not started would count against the quorum.
 	if current, found := members.ByPeerURL(member.PeerURLs[0]); found && current.Name == "" {
 		return errors.New("it has not started")
+	} else if found {
+		if err := check(ctx); err != nil {
+			return err
+		}
 	}
 	if _, err = c.etcd.MemberPromote(ctx, member.ID); errors.Is(err, rpctypes.ErrMemberNotFound) {
 		return wait.Fatal(errors.New("somebody has removed it"))
 	}
 	return report.Except(err, rpctypes.ErrMemberNotLearner)
+}
+
+// CheckLocalServes asks this node's member for its status, which is all that a learner answers.
+func (c *Client) CheckLocalServes(ctx context.Context) error {
+	_, err := c.status(ctx, c.Local.ClientURLs[0])
+	return report.Wrap(err, "it does not serve clients")
 }
 
 // Remove takes a member out of the cluster. Etcd itself refuses while that would cost the quorum.

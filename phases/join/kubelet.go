@@ -3,9 +3,11 @@ package join
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api/release"
@@ -93,12 +95,18 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	if err := s.restartStalledKubelet(ctx, h); err != nil {
 		return err
 	}
-	client := s.client
-	err := s.Awaiting(ctx, h, lo.Ternary(s.Node.KubeletUsesLocalAPI(), manifest.Components(s.Node), nil), func(ctx context.Context) (err error) {
-		client, err = s.awaitOwnNode(ctx, h)
+	client, watched := s.client, lo.Ternary(s.Node.KubeletUsesLocalAPI(), manifest.Components(s.Node), nil)
+	err := s.Awaiting(ctx, h, watched, func(ctx context.Context) (err error) {
+		client, err = s.awaitCertificate(ctx, h)
 		return err
 	})
 	if err != nil {
+		return err
+	}
+	if err := s.restartRefusedKubelet(ctx, h, client); err != nil {
+		return err
+	}
+	if err := s.Awaiting(ctx, h, watched, func(ctx context.Context) error { return s.awaitOwnNode(ctx, h, client) }); err != nil {
 		return err
 	}
 	if err := client.RecordSocket(ctx, h, s.Node.Registration.Name, s.Node.Registration.CRISocket); err != nil {
@@ -111,29 +119,52 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	return h.RemoveFile(ctx, kubeconfig.Path(kubeconfig.BootstrapKubelet))
 }
 
-func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host) (client *cluster.Client, err error) {
+// awaitCertificate returns a client with the kubelet's own credentials.
+func (s *Join) awaitCertificate(ctx context.Context, h *host.Host) (client *cluster.Client, err error) {
 	name, timeouts := s.Node.Registration.Name, s.Node.Timeouts
 	if err := health.AwaitKubelet(ctx, h, timeouts.KubeletHealthCheck.Duration); err != nil {
 		return nil, err
 	}
-	err = wait.For(ctx, h.Log, "the kubelet's certificate and Node", timeouts.TLSBootstrap.Duration, func(ctx context.Context) (err error) {
-		if client == nil {
-			if own, err := kubelet.NodeName(h); err != nil {
-				return fmt.Errorf("its request has not been approved and signed: %w", err)
-			} else if own != name {
-				return wait.Fatal(report.WithFix(fmt.Errorf("the kubelet has the credentials of %s, not %s", own, name), "run `slipway reset`, then join again"))
-			}
-			if client, err = cluster.Open(h, kubeconfig.KubeletPath, timeouts.KubernetesAPICall.Duration); err != nil {
-				return err
-			}
+	err = wait.For(ctx, h.Log, "the kubelet's certificate and Node", timeouts.TLSBootstrap.Duration, func(context.Context) (err error) {
+		if own, err := kubelet.NodeName(h); err != nil {
+			return fmt.Errorf("its request has not been approved and signed: %w", err)
+		} else if own != name {
+			return wait.Fatal(report.WithFix(fmt.Errorf("the kubelet has the credentials of %s, not %s", own, name), "run `slipway reset`, then join again"))
 		}
-		_, err = client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
+		client, err = cluster.Open(h, kubeconfig.KubeletPath, timeouts.KubernetesAPICall.Duration)
+		return err
+	})
+	return client, err
+}
+
+func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	name := s.Node.Registration.Name
+	err := wait.For(ctx, h.Log, "the kubelet's certificate and Node", s.Node.Timeouts.TLSBootstrap.Duration, func(ctx context.Context) error {
+		_, err := client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
 		return err
 	})
 	if err == nil {
 		h.Log.Infof("The kubelet has its certificate, and Node %s exists", name)
 	}
-	return client, err
+	return err
+}
+
+// longRefusal is how long the API can refuse a kubelet before its pauses between attempts are longer than a restart.
+const longRefusal = 2 * time.Second
+
+// restartRefusedKubelet restarts a kubelet whose certificate came late, as in a cluster's first seconds. It has
+// been calling the API without one, and would wait for up to seven seconds to register, and longer to ask for its pods.
+func (s *Join) restartRefusedKubelet(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	if !s.Whole() || h.DryRun() {
+		return nil
+	}
+	if service, _ := h.Service(ctx, kubelet.ServiceName); !service.Running || h.ModTime(kubelet.ClientCert).Sub(service.Started) < longRefusal {
+		return nil
+	}
+	if _, err := client.Core.Nodes().Get(ctx, s.Node.Registration.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return nil
+	}
+	return h.Quietly().ControlService(ctx, host.Restart, kubelet.ServiceName)
 }
 
 // restartStalledKubelet restarts a kubelet that has been asking its own API server for a certificate since

@@ -64,6 +64,7 @@ func Parse(text string) (Release, error) {
 		KubeletClientInAdminGroup: patch < r.kubeletClientUngroupedFrom,
 	}
 	for _, each := range rows {
+		release.ControllerAccounts = append(release.ControllerAccounts, each.accounts...)
 		if release.Gates = lo.Assign(release.Gates, each.gates); each.change != nil {
 			each.change(&release.Facts)
 		}

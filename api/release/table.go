@@ -23,6 +23,8 @@ type Facts struct {
 	ProxyMode string
 	// Programs must be on a node's PATH.
 	Programs []string
+	// ControllerAccounts are the ServiceAccounts that the controller manager makes for its default controllers.
+	ControllerAccounts []string
 }
 
 type row struct {
@@ -33,6 +35,8 @@ type row struct {
 	change func(*Facts)
 	// These two hold the first patch with the behaviour.
 	overridesLastFrom, kubeletClientUngroupedFrom uint
+	// accounts are the ControllerAccounts that are new.
+	accounts []string
 	// removedFlags are refused by this minor and by all later ones.
 	removedFlags map[Component][]string
 }
@@ -61,6 +65,7 @@ var table = []row{
 		change: func(f *Facts) {
 			f.FlexVolumeMount, f.Programs = true, []string{"conntrack", "ip", "iptables", "mount", "nsenter"}
 		},
+		accounts: firstAccounts,
 		removedFlags: map[Component][]string{
 			// This row also holds the flags of earlier versions that old configs often carry.
 			Kubelet: {
@@ -104,6 +109,7 @@ var table = []row{
 		},
 		gates:        map[Gate]GateState{ControlPlaneKubeletLocalMode: On, WaitForAllControlPlaneComponents: On, EtcdLearnerMode: Graduated},
 		change:       func(f *Facts) { f.Programs = []string{"cp", "losetup", "mount"} },
+		accounts:     []string{"service-cidrs-controller"},
 		removedFlags: map[Component][]string{APIServer: {"cloud-provider", "cloud-config"}},
 	},
 	{
@@ -115,6 +121,7 @@ var table = []row{
 		},
 		gates:        map[Gate]GateState{NodeLocalCRISocket: On, WaitForAllControlPlaneComponents: Locked},
 		change:       func(f *Facts) { f.NamedProbePorts = true },
+		accounts:     []string{"resource-claim-controller", "volumeattributesclass-protection-controller"},
 		removedFlags: map[Component][]string{Kubelet: {"register-schedulable", "cloud-config"}},
 	},
 	{
@@ -128,16 +135,18 @@ var table = []row{
 	{
 		minor: 36, newestPatch: 6,
 		overridesLastFrom: 0, kubeletClientUngroupedFrom: 1,
-		tags:   []tagsFrom{{0, Tags{Etcd: "3.6.8-0", CoreDNS: "v1.14.2", Pause: "3.10.2"}}},
-		gates:  map[Gate]GateState{ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Locked},
-		change: func(f *Facts) { f.FlexVolumeMount = false },
+		tags:     []tagsFrom{{0, Tags{Etcd: "3.6.8-0", CoreDNS: "v1.14.2", Pause: "3.10.2"}}},
+		gates:    map[Gate]GateState{ControlPlaneKubeletLocalMode: Graduated, NodeLocalCRISocket: Locked},
+		change:   func(f *Facts) { f.FlexVolumeMount = false },
+		accounts: []string{"device-taint-eviction-controller"},
 	},
 	{
 		minor: 37, newestPatch: 3,
 		overridesLastFrom: 0, kubeletClientUngroupedFrom: 0,
-		tags:   []tagsFrom{{0, Tags{Etcd: "3.7.0-0", CoreDNS: "v1.14.6", Pause: "3.10.2"}}},
-		gates:  map[Gate]GateState{NodeLocalCRISocket: Graduated, PublicKeysECDSA: Unknown},
-		change: func(f *Facts) { f.ProxyMode = "iptables" },
+		tags:     []tagsFrom{{0, Tags{Etcd: "3.7.0-0", CoreDNS: "v1.14.6", Pause: "3.10.2"}}},
+		gates:    map[Gate]GateState{NodeLocalCRISocket: Graduated, PublicKeysECDSA: Unknown},
+		change:   func(f *Facts) { f.ProxyMode = "iptables" },
+		accounts: []string{"kube-apiserver-serving-clustertrustbundle-publisher", "podcertificaterequestcleaner", "storage-version-migrator-controller"},
 		removedFlags: map[Component][]string{
 			ControllerManager: {"concurrent-service-syncs"},
 			Kubelet: {

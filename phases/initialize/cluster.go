@@ -6,20 +6,18 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"slipway/api"
 	"slipway/api/output"
-	"slipway/api/release"
 	"slipway/app/base/host"
 	"slipway/app/client/cluster"
 	"slipway/app/converge"
 	"slipway/app/machine/kubeconfig"
-	"slipway/app/machine/manifest"
 	"slipway/app/machine/patch"
-	"slipway/app/objects/addon"
 	"slipway/app/objects/certshare"
 	"slipway/app/objects/token"
 	"slipway/phases"
@@ -87,21 +85,28 @@ func (s *Init) bootstrapToken(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	var group errgroup.Group
-	group.Go(func() error { return s.ensureTokens(ctx, h, client) })
+	var signing []api.Token
+	group.Go(func() (err error) {
+		signing, err = s.ensureTokens(ctx, h, client)
+		return err
+	})
 	group.Go(func() error { return client.Ensure(ctx, h, cluster.NodeRules()...) })
 	s.createControllerAccounts(ctx, h, client)
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	// Nodes that are waiting begin to join as soon as this is signed.
-	return client.PublishInfo(ctx, h, s.adminPath())
+	if !s.runsDefaultControllers(h) {
+		signing = nil
+	}
+	// Nodes that are waiting begin to join as soon as this is there.
+	return client.PublishInfo(ctx, h, s.adminPath(), signing)
 }
 
-// ensureTokens keeps a token that an earlier attempt made, with its expiry.
-func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.Client) error {
+// ensureTokens keeps a token that an earlier attempt made, with its expiry. It returns those that can sign now.
+func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.Client) (signing []api.Token, err error) {
 	live, err := token.List(ctx, h, client)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for i, wanted := range s.tokens() {
 		value, isLive := token.FindLive(live, wanted)
@@ -109,7 +114,10 @@ func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.C
 			wanted.Token = value
 			live = slices.DeleteFunc(live, func(other api.BootstrapToken) bool { return other.Token == value })
 		} else if wanted.Token, err = token.Put(ctx, h, client, wanted); err != nil {
-			return err
+			return nil, err
+		}
+		if slices.Contains(wanted.Usages, "signing") && (wanted.Expires == nil || wanted.Expires.After(time.Now())) {
+			signing = append(signing, wanted.Token)
 		}
 		if i == 0 {
 			s.invitation.Token = wanted.Token.Reveal()
@@ -118,24 +126,28 @@ func (s *Init) ensureTokens(ctx context.Context, h *host.Host, client *cluster.C
 			h.Log.Print("[bootstrap-token] Using token: " + wanted.Token.Reveal())
 		}
 	}
-	return nil
+	return signing, nil
 }
 
-// installing returns the phase that prints an add-on, or installs it and then takes the further steps.
-func (s *Init) installing(addon converge.Addon, then ...phases.Step) phases.Step {
+// installing returns the phase that installs or prints an add-on, after the steps that prepare for it.
+func (s *Init) installing(addon converge.Addon, first ...phases.Step) phases.Step {
 	return func(ctx context.Context, h *host.Host) error {
 		if s.Manifests != nil {
 			return s.printAddon(ctx, h, addon)
+		}
+		if err := phases.InOrder(ctx, h, first...); err != nil {
+			return err
 		}
 		client, err := s.client(ctx, h)
 		if err != nil {
 			return err
 		}
-		if err := addon.Ensure(ctx, h, client, s.Description, converge.Overwrite); err != nil {
-			return err
-		}
-		return phases.InOrder(ctx, h, then...)
+		return addon.Ensure(ctx, h, client, s.Description, converge.Overwrite)
 	}
+}
+
+func (s *Init) installKubeProxy(ctx context.Context, h *host.Host) error {
+	return phases.InOrder(ctx, h, s.installing(converge.KubeProxy), s.startKubeProxy)
 }
 
 // printAddon prints even one that is disabled. It writes once, so that the two add-ons do not interleave.
@@ -213,32 +225,4 @@ func (s *Init) nextSteps(h *host.Host, needed []string) string {
 		text += "For a worker's kubelet to have " + strings.Join(names, ", ") + ", copy that there and add --patches with its directory.\n"
 	}
 	return text + "To add a worker, run there as root:\n\n" + s.shown().Command(s.Program, continued, false) + "\n"
-}
-
-// createControllerAccounts makes the accounts that a new controller manager would spend five seconds making
-// behind its own rate limit, during which it signs nothing for a node that joins.
-func (s *Init) createControllerAccounts(ctx context.Context, h *host.Host, client *cluster.Client) {
-	pod, err := manifest.Read(h, release.ControllerManager)
-	if err != nil || !s.Whole() || !manifest.RunsDefaultControllers(pod) {
-		return
-	}
-	if err := client.CreateControllerAccounts(ctx, h.Quietly()); err != nil {
-		h.Log.Debugf("The controller manager will make its own accounts: %v", err)
-	}
-}
-
-// startKubeProxy gives it a head start of some seconds over CoreDNS, whose pods only the controller manager can make.
-// A connection to the API's Service that begins before kube-proxy has programmed that hangs for 30 seconds.
-func (s *Init) startKubeProxy(ctx context.Context, h *host.Host) error {
-	if !s.Whole() || s.Node.Cluster.Proxy.Disabled || h.DryRun() {
-		return nil
-	}
-	client, err := s.client(ctx, h)
-	if err == nil {
-		err = addon.StartProxy(ctx, h.Quietly(), client, s.Node)
-	}
-	if err != nil {
-		h.Log.Debugf("The controller manager will start kube-proxy: %v", err)
-	}
-	return context.Cause(ctx)
 }

@@ -41,6 +41,8 @@ type Init struct {
 
 	setup.Setup
 	admin lazy.Value[*cluster.Client]
+	// early is the answer of isAhead.
+	early lazy.Value[bool]
 	// hadKubeconfig tells a dry run whether there can be a cluster to read.
 	hadKubeconfig bool
 	difference    []string
@@ -79,8 +81,8 @@ func (s *Init) Phases() []phases.Phase {
 			},
 		}},
 		{Name: "addon", Summary: "Install the add-ons", Heading: "Installing the add-ons", After: []string{apiUp}, Sub: []phases.Phase{
-			{Name: "coredns", Summary: "Install CoreDNS", Run: s.installing(converge.CoreDNS)},
-			{Name: "kube-proxy", Summary: "Install kube-proxy", After: phases.AtOnce, Run: s.installing(converge.KubeProxy, s.startKubeProxy)},
+			{Name: "coredns", Summary: "Install CoreDNS", Run: s.installing(converge.CoreDNS, s.awaitServiceAddress)},
+			{Name: "kube-proxy", Summary: "Install kube-proxy", After: phases.AtOnce, Run: s.installKubeProxy},
 			{Name: "pod-network", Summary: "Install the pod network that --pod-network names", After: phases.AtOnce, Run: s.installPodNetwork},
 		}},
 		{Name: "former-nodes", Hidden: true, Run: s.removeFormerNodes},

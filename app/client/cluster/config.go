@@ -18,6 +18,7 @@ import (
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/retry"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	"k8s.io/cluster-bootstrap/token/jws"
 	"sigs.k8s.io/yaml"
 
 	"slipway/api"
@@ -111,7 +112,8 @@ func (c *Client) StoredProxyConfig(ctx context.Context, h *host.Host) (api.Docum
 }
 
 // PublishInfo makes cluster-info, from which anybody can learn the endpoint and the CA of the kubeconfig at path.
-func (c *Client) PublishInfo(ctx context.Context, h *host.Host, path string) error {
+// It is signed with the tokens, as the controller manager would do some seconds later.
+func (c *Client) PublishInfo(ctx context.Context, h *host.Host, path string, tokens []api.Token) error {
 	admin, err := kubeconfig.Load(h, path)
 	if err != nil {
 		return err
@@ -130,6 +132,11 @@ func (c *Client) PublishInfo(ctx context.Context, h *host.Host, path string) err
 	// The signatures that the controller manager has added stay while they are valid.
 	if info.Data[bootstrapapi.KubeConfigKey] != string(text) {
 		info.Data = map[string]string{bootstrapapi.KubeConfigKey: string(text)}
+	}
+	for _, token := range tokens {
+		if info.Data[bootstrapapi.JWSSignatureKeyPrefix+token.ID()], err = jws.ComputeDetachedSignature(string(text), token.ID(), token.Secret()); err != nil {
+			return err
+		}
 	}
 	role := metav1.ObjectMeta{Name: "kubeadm:bootstrap-signer-clusterinfo", Namespace: metav1.NamespacePublic}
 	return c.Ensure(ctx, h, append([]Object{info}, AllowGet(role, "configmaps", info.Name, user("system:anonymous"))...)...)

@@ -101,22 +101,9 @@ func group(name string) rbacv1.Subject { return rbacv1.Subject{Kind: rbacv1.Grou
 
 func user(name string) rbacv1.Subject { return rbacv1.Subject{Kind: rbacv1.UserKind, Name: name} }
 
-// controllerAccounts are those that the controller manager of every version makes with its default controllers.
-var controllerAccounts = []string{
-	"attachdetach-controller", "bootstrap-signer", "certificate-controller", "clusterrole-aggregation-controller",
-	"cronjob-controller", "daemon-set-controller", "deployment-controller", "disruption-controller",
-	"endpoint-controller", "endpointslice-controller", "endpointslicemirroring-controller", "ephemeral-volume-controller",
-	"expand-controller", "generic-garbage-collector", "horizontal-pod-autoscaler", "job-controller",
-	"legacy-service-account-token-cleaner", "namespace-controller", "node-controller", "persistent-volume-binder",
-	"pod-garbage-collector", "pv-protection-controller", "pvc-protection-controller", "replicaset-controller",
-	"replication-controller", "resourcequota-controller", "root-ca-cert-publisher", "service-account-controller",
-	"statefulset-controller", "token-cleaner", "ttl-after-finished-controller", "ttl-controller",
-	"validatingadmissionpolicy-status-controller",
-}
-
-// CreateControllerAccounts makes the missing ServiceAccounts of the built-in controllers. It does not retry.
-func (c *Client) CreateControllerAccounts(ctx context.Context, h *host.Host) error {
-	missing := controllerAccounts
+// CreateControllerAccounts makes those of the built-in controllers' ServiceAccounts that are missing. It does not retry.
+func (c *Client) CreateControllerAccounts(ctx context.Context, h *host.Host, names []string) error {
+	missing := names
 	if c != nil {
 		live, err := c.Core.ServiceAccounts(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
 		if err != nil {

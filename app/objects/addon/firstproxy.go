@@ -44,7 +44,12 @@ func StartProxy(ctx context.Context, h *host.Host, client *cluster.Client, node 
 	})
 }
 
-// publishRootCA makes the ConfigMap without which no pod with a token starts, from the file that the controller manager would take.
+// RootCA names the ConfigMap without which no pod with a token starts. It is among the first things that a controller manager makes.
+func RootCA() *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: cluster.System("kube-root-ca.crt")}
+}
+
+// publishRootCA makes that from the file that the controller manager would take.
 func publishRootCA(ctx context.Context, h *host.Host, client *cluster.Client) error {
 	manager, err := manifest.Read(h, release.ControllerManager)
 	if err != nil {
@@ -54,7 +59,8 @@ func publishRootCA(ctx context.Context, h *host.Host, client *cluster.Client) er
 	if err != nil {
 		return fmt.Errorf("its --root-ca-file: %w", err)
 	}
-	published := &corev1.ConfigMap{ObjectMeta: cluster.System("kube-root-ca.crt"), Data: map[string]string{corev1.ServiceAccountRootCAKey: string(ca)}}
+	published := RootCA()
+	published.Data = map[string]string{corev1.ServiceAccountRootCAKey: string(ca)}
 	return h.Apply(ctx, host.Change{Verb: host.Create, Target: "ConfigMap kube-system/" + published.Name}, func() error {
 		_, err := client.Core.ConfigMaps(metav1.NamespaceSystem).Create(ctx, published, metav1.CreateOptions{})
 		return utilerrors.FilterOut(err, apierrors.IsAlreadyExists)

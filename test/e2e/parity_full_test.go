@@ -38,7 +38,7 @@ func TestParityOfClusters(t *testing.T) {
 			}
 			files.addObjects(t, tool, host.Must("kubectl", "get", "--all-namespaces", "--show-managed-fields", "--output=json",
 				"configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,deployments,daemonsets,services,nodes").Stdout)
-			files.addAccounts(t, host)
+			files.addControllersWork(t, host)
 			made[tool] = files
 			host.Destroy()
 		}
@@ -46,13 +46,17 @@ func TestParityOfClusters(t *testing.T) {
 	}
 }
 
-// addAccounts adds the ServiceAccounts of kube-system once every controller runs, whoever has made them.
-func (m meaning) addAccounts(t *testing.T, host *labtest.Host) {
+const rootCA = "kube-root-ca.crt"
+
+// addControllersWork adds the ServiceAccounts and the root CA of kube-system once every controller runs, whoever has made them.
+func (m meaning) addControllersWork(t *testing.T, host *labtest.Host) {
 	t.Helper()
 	awaitKubectl(t, host, "--namespace=kube-system", "get", "serviceaccount/default")
 	for name := range strings.FieldsSeq(host.Must("kubectl", "--namespace=kube-system", "get", "serviceaccounts", "--output=name").Stdout) {
 		m[name] = "present"
 	}
+	awaitKubectl(t, host, "--namespace=kube-system", "wait", "configmap/"+rootCA, "--for=jsonpath={.metadata.annotations.kubernetes\\.io/description}")
+	m.addPEM(rootCA, []byte(host.Must("kubectl", "--namespace=kube-system", "get", "configmap", rootCA, "--output=jsonpath={.data.ca\\.crt}").Stdout))
 }
 
 // notTheTools matches the paths that the API server, the controllers and the kubelet fill in their own time.
@@ -69,7 +73,7 @@ func (m meaning) addObjects(t *testing.T, tool, text string) {
 		decodeObject(t, item, &object)
 		// An object that is only a name has no managed fields.
 		isAddon := object.Name == "coredns" || object.Name == "kube-proxy"
-		if !isAddon && !slices.ContainsFunc(object.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == tool }) {
+		if object.Name == rootCA || !isAddon && !slices.ContainsFunc(object.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == tool }) {
 			continue
 		}
 		path, fields := fmt.Sprintf("%s %s/%s ", object.Kind, object.Namespace, object.Name), meaning{}

@@ -43,15 +43,26 @@ var (
 	readyRow  = row{name: "Workers joining at once, until all are Ready and run kube-proxy", unit: inSeconds}
 
 	clusterSizes = []int{500, 5000}
-	// readers are the commands that read a large cluster. Each prints mark for every Node or token, unless it has a total.
-	readers = []struct{ name, args, mark, total string }{
-		{name: "upgrade plan", args: "v" + newVersion + " -o json", mark: `"paper-`},
-		{name: "node approve", args: "--inventory " + inventoryFile, total: fmt.Sprintf("Requests: %d approved, 0 left", pendingRequests)},
-		{name: "token list", mark: "paper-"},
-		{name: "doctor", total: "skew"},
-		{name: "status", args: "-f " + loneClusterFile, total: "node1"},
+	// readers are the commands that read a large cluster. Each has a proof, in what it prints, that it has read all.
+	readers = []struct {
+		name, args string
+		readAll    func(printed string, size int) bool
+	}{
+		{"upgrade plan", "v" + newVersion + " -o json", namesEach(`"paper-`)},
+		{"node approve", "--inventory " + inventoryFile, func(printed string, _ int) bool {
+			return strings.Contains(printed, fmt.Sprintf("Requests: %d approved, 0 left", pendingRequests))
+		}},
+		{"token list", "", namesEach("paper-")},
+		{"doctor", "", func(printed string, size int) bool {
+			return strings.Contains(printed, fmt.Sprintf("%s and %d more", paperName(9), size-10))
+		}},
+		{"status", "-f " + loneClusterFile, namesEach("\npaper-")},
 	}
 )
+
+func namesEach(mark string) func(string, int) bool {
+	return func(printed string, size int) bool { return strings.Count(printed, mark) == size }
+}
 
 func readerRows(name string, size int) (duration, memory row) {
 	title := fmt.Sprintf("`%s` with %d Nodes", name, size)
@@ -130,7 +141,7 @@ func manyNodes(ctx context.Context, t *trial) error {
 			if err != nil {
 				return err
 			}
-			if !strings.Contains(printed, reader.total) || reader.mark != "" && strings.Count(printed, reader.mark) != size {
+			if !reader.readAll(printed, size) {
 				return fmt.Errorf("%s has missed some of %d: %.2000s", reader.name, size, printed)
 			}
 		}

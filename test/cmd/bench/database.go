@@ -19,8 +19,7 @@ var (
 )
 
 func databaseRowsOf(command string, megabytes int) (duration, memory row) {
-	title := fmt.Sprintf("`%s` with %d MB in etcd", command, megabytes)
-	return row{name: title, unit: inSeconds}, row{name: "Peak memory of " + title, unit: inMiB}
+	return gaugedRows(fmt.Sprintf("`%s` with %d MB in etcd", command, megabytes))
 }
 
 func databaseRows() (list []row) {
@@ -36,12 +35,8 @@ func databaseRows() (list []row) {
 // largeDatabase gives each size a cluster of its own, since that can only be upgraded once.
 func largeDatabase(ctx context.Context, t *trial) error {
 	for _, size := range databaseSizes {
-		hosts, err := t.boot(ctx, 1, oldVersion)
+		host, err := t.oldCluster(ctx)
 		if err != nil {
-			return err
-		}
-		host := hosts[0]
-		if _, _, err := t.run(ctx, host, initArgs(oldVersion)...); err != nil {
 			return err
 		}
 		if err := errors.Join(awaitNodes(ctx, host, host), t.lab.FillEtcd(host, size)); err != nil {

@@ -61,3 +61,8 @@ func (t *trial) gauged(ctx context.Context, host *lab.Host, duration, memory row
 	t.record(memory, mebibytes)
 	return printed, nil
 }
+
+// gaugedRows are the two rows of a command that is gauged.
+func gaugedRows(title string) (duration, memory row) {
+	return row{name: title, unit: inSeconds}, row{name: "Peak memory of " + title, unit: inMiB}
+}

@@ -24,8 +24,7 @@ var (
 )
 
 func rekeyRows(count int) (duration, memory row) {
-	title := fmt.Sprintf("`secrets rotate-key` with %d Secrets", count)
-	return row{name: title, unit: inSeconds}, row{name: "Peak memory of " + title, unit: inMiB}
+	return gaugedRows(fmt.Sprintf("`secrets rotate-key` with %d Secrets", count))
 }
 
 func secretsRows() (list []row) {

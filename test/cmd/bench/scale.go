@@ -65,8 +65,7 @@ func namesEach(mark string) func(string, int) bool {
 }
 
 func readerRows(name string, size int) (duration, memory row) {
-	title := fmt.Sprintf("`%s` with %d Nodes", name, size)
-	return row{name: title, unit: inSeconds}, row{name: "Peak memory of " + title, unit: inMiB}
+	return gaugedRows(fmt.Sprintf("`%s` with %d Nodes", name, size))
 }
 
 func scaleRows() []row {

@@ -61,6 +61,16 @@ func (t *trial) boot(ctx context.Context, count int, version string, options ...
 	return hosts, errors.Join(err, installPodNetwork(hosts))
 }
 
+// oldCluster returns the one node of a cluster that can be upgraded.
+func (t *trial) oldCluster(ctx context.Context) (*lab.Host, error) {
+	hosts, err := t.boot(ctx, 1, oldVersion)
+	if err != nil {
+		return nil, err
+	}
+	_, _, err = t.run(ctx, hosts[0], initArgs(oldVersion)...)
+	return hosts[0], err
+}
+
 func installPodNetwork(hosts []*lab.Host) (err error) {
 	for _, host := range hosts {
 		err = errors.Join(err, host.InstallPodNetwork())

@@ -16,12 +16,8 @@ var (
 )
 
 func upgrade(ctx context.Context, t *trial) error {
-	hosts, err := t.boot(ctx, 1, oldVersion)
+	host, err := t.oldCluster(ctx)
 	if err != nil {
-		return err
-	}
-	host := hosts[0]
-	if _, _, err := t.run(ctx, host, initArgs(oldVersion)...); err != nil {
 		return err
 	}
 	if err := errors.Join(host.SetVersion(newVersion, kubeadm), awaitNodes(ctx, host, host), kubectlWait(ctx, host, "rollout", "status", "deployment/coredns")); err != nil {

@@ -3,9 +3,7 @@ package rollout
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,18 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway/app/base/host"
-	"slipway/app/base/report"
 	"slipway/app/base/wait"
 	"slipway/app/client/cluster"
 )
 
-// steadyFor tells a pod that works from one that has no probe and has not crashed yet.
-const steadyFor = 4 * time.Second
-
 // logDelay is how long the log of a crash may take to be served.
 const logDelay = 15 * time.Second
-
-var cannotStart = []string{"CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 
 // Template returns the pod template of a Deployment or a DaemonSet, and nil for any other object.
 func Template(object cluster.Object) *corev1.PodTemplateSpec {
@@ -40,7 +32,7 @@ func Template(object cluster.Object) *corev1.PodTemplateSpec {
 }
 
 // Workload ensures an object. If that replaces pods that had got as far as an address, it waits until
-// the first new one is ready; the controller sees to the rest.
+// the first new one works; the controller sees to the rest.
 func Workload(ctx context.Context, h *host.Host, client *cluster.Client, object cluster.Object, timeout time.Duration) error {
 	template := Template(object)
 	if template == nil || h.DryRun() {
@@ -70,7 +62,7 @@ func Workload(ctx context.Context, h *host.Host, client *cluster.Client, object 
 				return unexplained.Check(failure)
 			case failure != nil:
 				return wait.Fatal(failure)
-			case isSteady(&pod):
+			case works(&pod, func() []corev1.Event { return proxyStarts(ctx, client, pod.Spec.NodeName) }):
 				return nil
 			}
 		}
@@ -89,40 +81,4 @@ func ensureTemplate(ctx context.Context, h *host.Host, client *cluster.Client, o
 	}
 	after, err := client.Live(ctx, h, object)
 	return after != nil && Template(before).String() != Template(after).String(), err
-}
-
-func isSteady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
-		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue && time.Since(condition.LastTransitionTime.Time) > steadyFor
-	})
-}
-
-func podFailure(ctx context.Context, client *cluster.Client, pod *corev1.Pod) *report.Failure {
-	for _, status := range pod.Status.ContainerStatuses {
-		waiting := status.State.Waiting
-		if status.RestartCount == 0 && (waiting == nil || !slices.Contains(cannotStart, waiting.Reason)) {
-			continue
-		}
-		failure := &report.Failure{Err: fmt.Errorf("pod %s on %s does not stay up", pod.Name, pod.Spec.NodeName)}
-		if status.RestartCount > 0 || status.LastTerminationState.Terminated != nil {
-			failure.Evidence = crashLog(ctx, client, pod, status.Name)
-		} else {
-			failure.Evidence = []string{strings.TrimSpace(waiting.Reason + " " + waiting.Message)}
-		}
-		return failure
-	}
-	return nil
-}
-
-// crashLog prefers the run before the present one, which may have said nothing yet.
-func crashLog(ctx context.Context, client *cluster.Client, pod *corev1.Pod, container string) []string {
-	for _, previous := range []bool{true, false} {
-		options := &corev1.PodLogOptions{Container: container, Previous: previous, TailLines: new(int64(5))}
-		text, err := client.Core.Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
-		// The kubelet answers with these words, and no error, for a container that it has removed.
-		if err == nil && len(text) > 0 && !strings.HasPrefix(string(text), "unable to retrieve container logs") {
-			return report.Lines(string(text))
-		}
-	}
-	return nil
 }

@@ -96,8 +96,9 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	client, watched := s.client, lo.Ternary(s.Node.KubeletUsesLocalAPI(), manifest.Components(s.Node), nil)
+	var left time.Duration
 	err := s.Awaiting(ctx, h, watched, func(ctx context.Context) (err error) {
-		client, err = s.awaitCertificate(ctx, h)
+		client, left, err = s.awaitCertificate(ctx, h)
 		return err
 	})
 	if err != nil {
@@ -106,7 +107,7 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	if err := s.restartRefusedKubelet(ctx, h, client); err != nil {
 		return err
 	}
-	if err := s.Awaiting(ctx, h, watched, func(ctx context.Context) error { return s.awaitOwnNode(ctx, h, client) }); err != nil {
+	if err := s.Awaiting(ctx, h, watched, func(ctx context.Context) error { return s.awaitOwnNode(ctx, h, client, left) }); err != nil {
 		return err
 	}
 	if err := client.RecordSocket(ctx, h, s.Node.Registration.Name, s.Node.Registration.CRISocket); err != nil {
@@ -119,12 +120,13 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	return h.RemoveFile(ctx, kubeconfig.Path(kubeconfig.BootstrapKubelet))
 }
 
-// awaitCertificate returns a client with the kubelet's own credentials.
-func (s *Join) awaitCertificate(ctx context.Context, h *host.Host) (client *cluster.Client, err error) {
+// awaitCertificate returns a client with the kubelet's own credentials, and what is left of timeouts.tlsBootstrap for its Node.
+func (s *Join) awaitCertificate(ctx context.Context, h *host.Host) (client *cluster.Client, left time.Duration, err error) {
 	name, timeouts := s.Node.Registration.Name, s.Node.Timeouts
 	if err := health.AwaitKubelet(ctx, h, timeouts.KubeletHealthCheck.Duration); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
+	deadline := time.Now().Add(timeouts.TLSBootstrap.Duration)
 	err = wait.For(ctx, h.Log, "the kubelet's certificate and Node", timeouts.TLSBootstrap.Duration, func(context.Context) (err error) {
 		if own, err := kubelet.NodeName(h); err != nil {
 			return fmt.Errorf("its request has not been approved and signed: %w", err)
@@ -134,12 +136,12 @@ func (s *Join) awaitCertificate(ctx context.Context, h *host.Host) (client *clus
 		client, err = cluster.Open(h, kubeconfig.KubeletPath, timeouts.KubernetesAPICall.Duration)
 		return err
 	})
-	return client, err
+	return client, time.Until(deadline).Round(time.Second), err
 }
 
-func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host, client *cluster.Client) error {
+func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host, client *cluster.Client, timeout time.Duration) error {
 	name := s.Node.Registration.Name
-	err := wait.For(ctx, h.Log, "the kubelet's certificate and Node", s.Node.Timeouts.TLSBootstrap.Duration, func(ctx context.Context) error {
+	err := wait.For(ctx, h.Log, "the kubelet's certificate and Node", timeout, func(ctx context.Context) error {
 		_, err := client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
 		return err
 	})

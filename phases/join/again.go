@@ -47,11 +47,11 @@ func (s *Join) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 	// A node that has joined has no reason to take minutes.
 	s.Node.Timeouts.TLSBootstrap = s.Node.Timeouts.KubernetesAPICall
 	err = s.Awaiting(ctx, h, nil, func(ctx context.Context) error {
-		client, left, err := s.awaitCertificate(ctx, h)
+		client, err := s.awaitCertificate(ctx, h)
 		if err != nil {
 			return err
 		}
-		if err := s.awaitOwnNode(ctx, h, client, left); err != nil {
+		if err := s.awaitOwnNode(ctx, h, client); err != nil {
 			return err
 		}
 		return s.reportOnNode(ctx, h, client)

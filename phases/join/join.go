@@ -3,6 +3,7 @@ package join
 
 import (
 	"context"
+	"time"
 
 	"slipway/api"
 	"slipway/app/base/host"
@@ -36,6 +37,8 @@ type Join struct {
 	// client is nil in a dry run that found no cluster.
 	client                 *cluster.Client
 	registered, etcdJoined bool
+	// kubeletUp is when the kubelet was seen to be healthy.
+	kubeletUp time.Time
 }
 
 // Phases lists what join does. Those for a control plane do nothing on a worker.

@@ -96,9 +96,8 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	client, watched := s.client, lo.Ternary(s.Node.KubeletUsesLocalAPI(), manifest.Components(s.Node), nil)
-	var left time.Duration
 	err := s.Awaiting(ctx, h, watched, func(ctx context.Context) (err error) {
-		client, left, err = s.awaitCertificate(ctx, h)
+		client, err = s.awaitCertificate(ctx, h)
 		return err
 	})
 	if err != nil {
@@ -107,7 +106,7 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	if err := s.restartRefusedKubelet(ctx, h, client); err != nil {
 		return err
 	}
-	if err := s.Awaiting(ctx, h, watched, func(ctx context.Context) error { return s.awaitOwnNode(ctx, h, client, left) }); err != nil {
+	if err := s.Awaiting(ctx, h, watched, func(ctx context.Context) error { return s.awaitOwnNode(ctx, h, client) }); err != nil {
 		return err
 	}
 	if err := client.RecordSocket(ctx, h, s.Node.Registration.Name, s.Node.Registration.CRISocket); err != nil {
@@ -120,13 +119,13 @@ func (s *Join) awaitRegistration(ctx context.Context, h *host.Host) error {
 	return h.RemoveFile(ctx, kubeconfig.Path(kubeconfig.BootstrapKubelet))
 }
 
-// awaitCertificate returns a client with the kubelet's own credentials, and what is left of timeouts.tlsBootstrap for its Node.
-func (s *Join) awaitCertificate(ctx context.Context, h *host.Host) (client *cluster.Client, left time.Duration, err error) {
+// awaitCertificate returns a client with the kubelet's own credentials.
+func (s *Join) awaitCertificate(ctx context.Context, h *host.Host) (client *cluster.Client, err error) {
 	name, timeouts := s.Node.Registration.Name, s.Node.Timeouts
 	if err := health.AwaitKubelet(ctx, h, timeouts.KubeletHealthCheck.Duration); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	deadline := time.Now().Add(timeouts.TLSBootstrap.Duration)
+	s.kubeletUp = time.Now()
 	err = wait.For(ctx, h.Log, "the kubelet's certificate and Node", timeouts.TLSBootstrap.Duration, func(context.Context) (err error) {
 		if own, err := kubelet.NodeName(h); err != nil {
 			return fmt.Errorf("its request has not been approved and signed: %w", err)
@@ -136,11 +135,12 @@ func (s *Join) awaitCertificate(ctx context.Context, h *host.Host) (client *clus
 		client, err = cluster.Open(h, kubeconfig.KubeletPath, timeouts.KubernetesAPICall.Duration)
 		return err
 	})
-	return client, time.Until(deadline).Round(time.Second), err
+	return client, err
 }
 
-func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host, client *cluster.Client, timeout time.Duration) error {
-	name := s.Node.Registration.Name
+// awaitOwnNode has as much of the timeout as awaitCertificate has left.
+func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host, client *cluster.Client) error {
+	name, timeout := s.Node.Registration.Name, s.Node.Timeouts.TLSBootstrap.Duration-time.Since(s.kubeletUp).Truncate(time.Second)
 	err := wait.For(ctx, h.Log, "the kubelet's certificate and Node", timeout, func(ctx context.Context) error {
 		_, err := client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
 		return err
@@ -151,8 +151,12 @@ func (s *Join) awaitOwnNode(ctx context.Context, h *host.Host, client *cluster.C
 	return err
 }
 
-// longRefusal is how long the API can refuse a kubelet before its pauses between attempts are longer than a restart.
-const longRefusal = 2 * time.Second
+// A kubelet's pauses between attempts grow with the time for which it has been refused. A restart is quicker once that
+// time is longRefusal, and also refusalInStarts times what the kubelet took to start, which on a busy machine is seconds.
+const (
+	longRefusal     = 1500 * time.Millisecond
+	refusalInStarts = 3
+)
 
 // restartRefusedKubelet restarts a kubelet whose certificate came late, as in a cluster's first seconds. It has
 // been calling the API without one, and would wait for up to seven seconds to register, and longer to ask for its pods.
@@ -160,7 +164,8 @@ func (s *Join) restartRefusedKubelet(ctx context.Context, h *host.Host, client *
 	if !s.Whole() || h.DryRun() {
 		return nil
 	}
-	if service, _ := h.Service(ctx, kubelet.ServiceName); !service.Running || h.ModTime(kubelet.ClientCert).Sub(service.Started) < longRefusal {
+	service, _ := h.Service(ctx, kubelet.ServiceName)
+	if !service.Running || h.ModTime(kubelet.ClientCert).Sub(s.kubeletUp) < max(longRefusal, refusalInStarts*s.kubeletUp.Sub(service.Started)) {
 		return nil
 	}
 	if _, err := client.Core.Nodes().Get(ctx, s.Node.Registration.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {

@@ -133,13 +133,25 @@ func (c *Client) PublishInfo(ctx context.Context, h *host.Host, path string, tok
 	if info.Data[bootstrapapi.KubeConfigKey] != string(text) {
 		info.Data = map[string]string{bootstrapapi.KubeConfigKey: string(text)}
 	}
-	for _, token := range tokens {
-		if info.Data[bootstrapapi.JWSSignatureKeyPrefix+token.ID()], err = jws.ComputeDetachedSignature(string(text), token.ID(), token.Secret()); err != nil {
-			return err
-		}
+	if err := sign(info.Data, tokens...); err != nil {
+		return err
 	}
 	role := metav1.ObjectMeta{Name: "kubeadm:bootstrap-signer-clusterinfo", Namespace: metav1.NamespacePublic}
 	return c.Ensure(ctx, h, append([]Object{info}, AllowGet(role, "configmaps", info.Name, user("system:anonymous"))...)...)
+}
+
+// SignInfo lets nodes join with a new token at once, although a new cluster's controller manager takes some seconds to sign anything.
+func (c *Client) SignInfo(ctx context.Context, h *host.Host, token api.Token) error {
+	return c.EditConfigMap(ctx, h, metav1.NamespacePublic, bootstrapapi.ConfigMapClusterInfo, func(info map[string]string) error { return sign(info, token) })
+}
+
+func sign(info map[string]string, tokens ...api.Token) (err error) {
+	for _, token := range tokens {
+		if info[bootstrapapi.JWSSignatureKeyPrefix+token.ID()], err = jws.ComputeDetachedSignature(info[bootstrapapi.KubeConfigKey], token.ID(), token.Secret()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // EditConfigMap applies edit to the data of a ConfigMap, if there is one. It starts again if somebody else writes meanwhile.

@@ -70,7 +70,8 @@ const (
 	// GOGC spares a short session a third of its work, most of which comes before the program could set it.
 	serve = `set -e; cd /; umask 022; export GOGC=400; PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin; machine=$(uname -sm); sum=none; case $machine in %s esac; ` +
 		`program=` + CacheDir + `/slipway-$sum; if [ -x $program ]; then exec $program session; fi; ` +
-		`echo; echo "` + wants + `$machine"; read -r size; mkdir -p ` + CacheDir + `; trap "rm -f $program.$$" EXIT; head -c "$size" >$program.$$; ` +
+		`echo; echo "` + wants + `$machine"; read -r size; mkdir -p ` + CacheDir + `; trap "rm -f $program.$$" EXIT; ` +
+		`dd bs=1M count="$size" iflag=count_bytes,fullblock status=none >$program.$$; ` +
 		`[ "$(wc -c <$program.$$)" -eq "$size" ]; chmod 755 $program.$$; sync $program.$$; mv $program.$$ $program; exec $program session`
 )
 

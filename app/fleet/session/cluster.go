@@ -119,8 +119,14 @@ func (s *Host) Invite(controlPlane bool, invitation *output.Invitation) error {
 		wanted := api.BootstrapToken{Description: "Made by apply, for its hosts to join with.", TTL: &metav1.Duration{Duration: tokenLife}}
 		wanted.Default()
 		value, err := token.Put(ctx, h, client, wanted)
-		if invitation.Token = value.Reveal(); err != nil || !controlPlane {
+		if invitation.Token = value.Reveal(); err != nil {
 			return err
+		}
+		if err := client.SignInfo(ctx, h.Quietly(), value); err != nil {
+			h.Log.Debugf("The controller manager will sign for the token: %v", err)
+		}
+		if !controlPlane {
+			return nil
 		}
 		stored, err := client.StoredConfig(ctx, h)
 		if err != nil {

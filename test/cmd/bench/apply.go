@@ -57,12 +57,14 @@ func clusterRows(workers int) []row {
 	return rows
 }
 
-func applyFile(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, usualWorkers) }
+func applyFile(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, usualWorkers, true) }
 
-func largeFleet(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, *workers) }
+func largeFleet(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, *workers, true) }
+
+func newFleet(ctx context.Context, t *trial) error { return t.wholeCluster(ctx, *workers, false) }
 
 // wholeCluster begins from hosts that have the runtime, both kubelets and all images, since kubeadm installs none of those.
-func (t *trial) wholeCluster(ctx context.Context, workers int) error {
+func (t *trial) wholeCluster(ctx context.Context, workers int, upgrades bool) error {
 	hosts := "- {ssh: root@10.77.0.1, role: control-plane}\n"
 	for number := 1; number <= workers+1; number++ {
 		host, err := t.bootOne(ctx, number, oldVersion)
@@ -112,6 +114,9 @@ func (t *trial) wholeCluster(ctx context.Context, workers int) error {
 		return err
 	}
 	t.record(usableRow, time.Since(started).Seconds())
+	if !upgrades {
+		return nil
+	}
 	if err := cmp.Or(awaitNodes(ctx, nodes[0], nodes...), kubectlWait(ctx, nodes[0], "rollout", "status", "deployment/coredns")); err != nil {
 		return err
 	}

@@ -61,6 +61,15 @@ func bringUp(ctx context.Context, t *trial) error {
 	return t.timed(ctx, controlPlaneRow, second, append(join, "--control-plane", "--certificate-key", key)...)
 }
 
+// initAlone adds runs to the figure that bringUp begins with, whose spread is wide beside its distance from the floor.
+func initAlone(ctx context.Context, t *trial) error {
+	hosts, err := t.bootWithoutNetwork(ctx, 1, newVersion)
+	if err != nil {
+		return err
+	}
+	return t.timed(ctx, initRow, hosts[0], initArgs(newVersion, "--control-plane-endpoint", hosts[0].APIEndpoint())...)
+}
+
 // dns has the pod network from the start.
 func dns(ctx context.Context, t *trial) error {
 	hosts, err := t.boot(ctx, 2, newVersion)

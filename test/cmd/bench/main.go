@@ -36,6 +36,7 @@ type group struct {
 var (
 	groups = []group{
 		{name: "bringup", run: bringUp},
+		{name: "init", run: initAlone},
 		{name: "dns", run: dns},
 		{name: "certs", run: certs},
 		{name: "floor", run: floor},
@@ -49,14 +50,15 @@ var (
 		{name: "secrets", run: manySecrets, ownOnly: true},
 		{name: "apply", run: applyFile},
 		{name: "fleet", run: largeFleet},
+		{name: "newfleet", run: newFleet},
 		{name: "workers", run: manyWorkers, ownOnly: true},
 		{name: "nodes", run: manyNodes, ownOnly: true},
 	}
 
 	runs    = flag.Int("runs", 5, "how often each tool runs each group")
-	only    = flag.String("only", "bringup,dns,certs,floor,upgrade,cold,database:1,nodes:1,bare,large:1,proxy,rotation:1,secrets:1,apply:3", "the groups to run, each as NAME or NAME:RUNS; there are also fleet and workers")
+	only    = flag.String("only", "bringup,init:10,dns,certs,floor:15,upgrade,cold,database:1,nodes:1,bare,large:1,proxy,rotation:1,secrets:1,apply:3", "the groups to run, each as NAME or NAME:RUNS; there are also fleet, newfleet and workers")
 	oneTool = flag.String("tool", "", "run only slipway, or only kubeadm")
-	workers = flag.Int("workers", 20, "how many the groups workers and fleet have")
+	workers = flag.Int("workers", 20, "how many the groups workers, fleet and newfleet have")
 	verbose = flag.Bool("v", false, "print each command's output, with the time of each line")
 )
 

@@ -57,6 +57,7 @@ type guard struct {
 var guards = []guard{
 	{release.Etcd, Data, readable},
 	{release.Etcd, Data, comparing(etcdKeepsItsFiles)},
+	{release.Etcd, Data, etcdFoundsNoCluster},
 	{release.Etcd, Start, comparing(etcdTakesOneStepUp)},
 	{release.Etcd, Start, etcdTakesItsFlags},
 	{release.Etcd, Start, etcdHasRoom},

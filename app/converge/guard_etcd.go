@@ -21,6 +21,15 @@ func etcdKeepsItsFiles(r *replacement) (reason, _ string) {
 	return "", ""
 }
 
+// etcdFoundsNoCluster is for a node that has lost both etcd's manifest and its data. Its API server would serve an empty cluster under the same CA.
+func etcdFoundsNoCluster(r *replacement) (reason, fix string) {
+	if r.now != nil || r.next == nil || !r.Facts.Registered || r.Facts.HasEtcdData(manifest.EtcdDataDir(r.next)) || manifest.Args(r.next).Get("initial-cluster-state") == "existing" {
+		return "", ""
+	}
+	return fmt.Sprintf("this node has neither etcd's manifest nor data in %s, so a new manifest would begin a second, empty cluster", manifest.EtcdDataDir(r.next)),
+		"if other control-plane nodes are left, run `slipway reset` here and join again; otherwise restore a backup"
+}
+
 // etcdTakesOneStepUp passes a custom tag, which says nothing about its version.
 func etcdTakesOneStepUp(r *replacement) (reason, fix string) {
 	from, fromErr := release.ParseEtcd(manifest.Tag(r.now))

@@ -8,7 +8,9 @@ import (
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/client/etcd"
+	"slipway/app/machine/manifest"
 	"slipway/app/node"
+	"slipway/internal/fixture"
 )
 
 func TestARestartKeepsTheQuorum(t *testing.T) {
@@ -64,5 +66,26 @@ func TestEtcdKeepsRoomForItsData(t *testing.T) {
 		}
 		plan.Facts.Members = node.Known(etcd.Members{own})
 		wantObjection(t, name, plan.Objections(Start), test.want)
+	}
+}
+
+func TestALostManifestIsNotReplacedByThatOfANewCluster(t *testing.T) {
+	for name, test := range map[string]struct {
+		registered, hasData bool
+		want                string
+	}{
+		"a node that is being set up": {},
+		"the data is there":           {registered: true, hasData: true},
+		"the data is gone too":        {registered: true, want: "second, empty cluster"},
+	} {
+		self := nodeAt(t, "1.34.3", nil)
+		h := runningAs(t, self)
+		fixture.Must(t, h.RemoveFile(t.Context(), manifest.Path(release.Etcd)))
+		if !test.hasData {
+			fixture.Must(t, h.RemoveFile(t.Context(), api.DefaultEtcdDataDir+"/member"))
+		}
+		plan := planOf(t, h, changeTo(self), release.Etcd)
+		plan.Facts.Registered = test.registered
+		wantObjection(t, name, plan.Objections(Data), test.want)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/samber/lo"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/api/release"
 	"slipway/app/base/report"
 	"slipway/app/fleet/remote"
@@ -30,7 +31,7 @@ func refusal(fix, format string, args ...any) error {
 func (c *Cluster) Refuse() error {
 	for _, rule := range []func() error{
 		c.onEach(c.mustAnswer), c.onEach(c.mustBeOurs), c.onEach(c.mustBeAsListed), c.onEach(c.mustBeUnique),
-		c.mustHaveAPI, c.mustSuitVersion, c.onEach(c.mustHaveSoftware), c.onEach(c.mustBeRemovable), c.mustHoldControlPlane,
+		c.mustHaveAPI, c.onEach(c.mustKeepItsMember), c.mustSuitVersion, c.onEach(c.mustHaveSoftware), c.onEach(c.mustBeRemovable), c.mustHoldControlPlane,
 	} {
 		if err := rule(); err != nil {
 			return err
@@ -75,7 +76,8 @@ func (c *Cluster) mustBeOurs(of *Host) error {
 		return refusal("list a control-plane host of that cluster, or give this one another controlPlaneEndpoint", "it is blank, but a server answers it at the cluster's endpoint, and no second cluster is created")
 	case facts.Blank():
 	case len(facts.Traces) == 0 && of.stays() && of.Role == api.ControlPlane:
-		return refusal("if that is this cluster's data, see docs/backup.md; otherwise move it away", "it is not a node, but has the data of an etcd in %s", facts.EtcdData)
+		return refusal("if no other copy of the cluster is left, see docs/backup.md; otherwise move that directory's contents away, since a node that joins gets its data from the others",
+			"it is not a node, but has the data of an etcd in %s", facts.EtcdData)
 	case len(facts.Traces) == 0:
 	case of == first && (!c.creates() || facts.Setup == "init"):
 	case c.creates() && (first.Facts.Setup != "init" || !lo.Some(facts.CAs, first.Facts.CAs)):
@@ -102,6 +104,18 @@ func (c *Cluster) mustBeAsListed(of *Host) error {
 		return refusal("write its present address, or run `slipway move address -f FILE`", "the file gives it the address %s, and it has %s", of.Address, report.List(lo.Uniq(addresses)))
 	}
 	return nil
+}
+
+// mustKeepItsMember finds a control-plane node that etcd has gone on without, as after `etcd recover`. A member that matches no host may be this one's.
+func (c *Cluster) mustKeepItsMember(of *Host) error {
+	others := c.where(func(each *Host) bool { return each != of })
+	isOthers := func(member output.EtcdMember) bool {
+		return !isMemberOf(member, of) && slices.ContainsFunc(others, func(other *Host) bool { return isMemberOf(member, other) })
+	}
+	if !of.stays() || !of.isControlPlane() || len(c.Members) == 0 || !lo.EveryBy(c.Members, isOthers) {
+		return nil
+	}
+	return refusal("reset it as docs/etcd.md shows under \"Lost quorum\"; the next apply joins it again", "it is a control-plane node, but no longer a member of etcd")
 }
 
 func (c *Cluster) mustBeUnique(of *Host) error {

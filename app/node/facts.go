@@ -33,6 +33,8 @@ type Facts struct {
 	Manifests []string
 	// File gives a file's content. For an absent one the error matches fs.ErrNotExist.
 	File func(path string) Fact[[]byte]
+	// HasEtcdData is for a directory that no manifest names yet.
+	HasEtcdData func(dir string) bool
 	// Registered means that the kubelet has a certificate of its own, and so has made its Node.
 	Registered, EtcdHasData, UsesResolved bool
 	Hostname                              Fact[string]
@@ -60,6 +62,7 @@ func Observe(ctx context.Context, h *host.Host, node *api.Node, client *cluster.
 			}
 			return files[path]
 		},
+		HasEtcdData:      func(dir string) bool { return etcd.HasData(h, dir) },
 		Hostname:         sync.OnceValues(kubelet.Hostname),
 		InstalledKubelet: sync.OnceValues(func() (release.Release, error) { return kubelet.Version(ctx, h) }),
 		RunningKubelet:   sync.OnceValues(func() (*version.Version, error) { return kubelet.RunningVersion(ctx, h) }),

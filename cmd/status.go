@@ -50,6 +50,8 @@ func statusRows(status output.ClusterStatus) [][]string {
 		state, health, etcd, expiry, drift := string(node.State), "-", "-", "-", "-"
 		if node.Ready != nil {
 			state = strings.TrimPrefix(state+","+lo.Ternary(*node.Ready, "Ready", "NotReady")+lo.Ternary(node.Cordoned, ",cordoned", ""), string(output.NodeMember)+",")
+		} else if node.State == output.NodeMember {
+			state = "unknown"
 		}
 		if count := len(node.Problems); count > 0 {
 			health = fmt.Sprintf("%d %s", count, lo.Ternary(count == 1, "problem", "problems"))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +18,8 @@ import (
 	"slipway/app/base/report"
 	"slipway/app/client/cluster"
 	"slipway/app/client/etcd"
+	"slipway/app/machine/kubelet"
+	"slipway/app/node"
 )
 
 const (
@@ -42,12 +45,22 @@ func (e *exam) checkEtcd(ctx context.Context) []output.Finding {
 	return judgeEtcd(client.WithQuotas(ctx, members))
 }
 
+// checkEtcdData says nothing while a command is unfinished, which may be about to bring the data.
+func (e *exam) checkEtcdData(context.Context) []output.Finding {
+	pod := e.pods[release.Etcd]
+	if unfinished, _ := node.Unfinished(e.Host); pod == nil || len(unfinished) > 0 || !e.Exists(kubelet.ClientCert) || e.Exists(etcd.StoreOf(pod).LogDir()) {
+		return nil
+	}
+	return []output.Finding{found(Problem, "etcd's data is missing: there is no %s", etcd.StoreOf(pod).LogDir()).
+		WithFix("if its disk is not mounted, mount it; otherwise this member cannot come back, so do not start it, and see docs/etcd.md for how to replace it")}
+}
+
 func judgeEtcd(members etcd.Members) []output.Finding {
 	var findings []output.Finding
 	voters := members.Voters()
 	if !members.HasQuorum() {
 		findings = append(findings, found(Problem, "etcd has no quorum: it needs %d of its %d voting members", members.Quorum(), len(voters)).
-			WithFix("bring back the members that do not answer; if they are permanently lost, run `slipway etcd recover`"))
+			WithFix("bring back the members that do not answer; if they are permanently lost, run `slipway etcd recover` (see docs/etcd.md)"))
 	}
 	for _, member := range members {
 		remove := "remove it with `slipway etcd member remove " + member.Label() + "`"
@@ -60,7 +73,7 @@ func judgeEtcd(members etcd.Members) []output.Finding {
 				WithFix("fix any problem above, and check the network to the others; if `slipway etcd member list` on one of them no longer has this member, %s", rejoin))
 		case member.Problem != nil && (!member.Answers || members.HasQuorum()):
 			findings = append(findings, found(Problem, "the member %s is not healthy: %v", member.Label(), member.Problem).
-				WithFix("run doctor on that node; if the node is permanently gone, %s", remove))
+				WithFix("run doctor on that node%s", lo.Ternary(members.HasQuorum(), "; if the node is permanently gone, "+remove, "")))
 		case member.Quota > 0 && member.DBSize > member.Quota/10*8:
 			findings = append(findings, found(Warning, "the database of %s takes %d of the %d MiB at which etcd stops taking writes; %d are in use",
 				member.Label(), member.DBSize/mebibyte, member.Quota/mebibyte, member.InUse/mebibyte).WithFix(etcd.RoomAdvice))

@@ -62,22 +62,24 @@ func (e *exam) checks() []check {
 	checks := []check{
 		{"setup", e.checkSetup},
 		{"disk", e.checkDisk},
+		{"etcd-data", e.checkEtcdData},
 		{"saved", e.checkSaved},
 		{BackupCheck, e.checkBackup},
 		{"address", e.checkAddress},
 		{"certificates", e.checkCertificates},
 		{"kubeconfigs", e.checkKubeconfigs},
-		{"failover", e.checkFailover},
 		{"runtime", e.checkRuntime},
 		{"cgroup-driver", e.checkCgroupDriver},
 		{"swap", e.checkSwap},
 		{"kubelet", e.checkKubelet},
 		{"manifests", e.checkManifests},
+		// Without a quorum every pod is unhealthy, and no proxy finds a server.
+		{"etcd-cluster", e.checkEtcd},
 	}
 	for _, component := range manifest.Present(e.Host) {
 		checks = append(checks, check{string(component), func(ctx context.Context) []output.Finding { return e.checkPod(ctx, component) }})
 	}
-	return append(checks, check{"etcd-cluster", e.checkEtcd}, check{"node", e.checkNode},
+	return append(checks, check{"failover", e.checkFailover}, check{"node", e.checkNode},
 		check{"config", e.checkConfig}, check{"stages", e.checkStages}, check{"other-nodes", e.checkOtherNodes}, check{"pod-network", e.checkPodNetwork})
 }
 

@@ -20,8 +20,11 @@ import (
 	"slipway/app/client/cluster"
 	"slipway/app/client/etcd"
 	"slipway/app/machine/kubeconfig"
+	"slipway/app/machine/kubelet"
+	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
 	"slipway/app/saved/checkpoint"
+	"slipway/internal/fixture"
 )
 
 // newHost is a root with these files, on which no program can be run.
@@ -119,6 +122,17 @@ func TestEtcd(t *testing.T) {
 	expect(t, judgeEtcd(etcd.Members{leaderless, down}), "problem etcd has no quorum", "problem the member b")
 	expect(t, judgeEtcd(etcd.Members{up, {Name: "e", Learner: true}}), "warning the member e is a learner")
 	expect(t, judgeEtcd(etcd.Members{alarmed, alarmed}), "warning the database", "warning the database", "problem *NOSPACE, raised by d")
+}
+
+func TestEtcdsDataIsMissed(t *testing.T) {
+	pod := cluster.YAML(manifest.Render(fixture.Node(t, "1.34.3", "", ""), release.Etcd, manifest.Facts{}))
+	files := map[string]string{manifest.Path(release.Etcd): pod}
+	examine := func() []output.Finding { return newExam(t.Context(), newHost(t, files), "").checkEtcdData(t.Context()) }
+	expect(t, examine())
+	files[kubelet.ClientCert] = ""
+	expect(t, examine(), "problem etcd's data is missing")
+	files["/var/lib/etcd/member/wal/0.wal"] = ""
+	expect(t, examine())
 }
 
 func TestAYoungNodeIsSaidToBeYoung(t *testing.T) {

@@ -62,7 +62,7 @@ func (e *exam) checkSaved(context.Context) []output.Finding {
 	const much = 256 * mebibyte
 	items, err := leftover.Find(e.Host)
 	_, spare := items.Split()
-	summary := fmt.Sprintf("earlier changes have saved %d MiB in %d places, and no rollback needs %d MiB of that", items.Bytes()/mebibyte, len(items), spare.Bytes()/mebibyte)
+	summary := fmt.Sprintf("the copies that earlier changes have saved take %d MiB, of which `slipway prune` would free %d MiB", items.Bytes()/mebibyte, spare.Bytes()/mebibyte)
 	switch space, _ := e.Space(checkpoint.Root); {
 	case err != nil:
 		return []output.Finding{found(Unknown, "%v", err)}

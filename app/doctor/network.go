@@ -34,7 +34,7 @@ func (e *exam) unenforcedPolicies(ctx context.Context) []output.Finding {
 		names, err = stored.client.NetworkPolicies(ctx, e.Silently())
 	}
 	if err != nil {
-		return []output.Finding{found(Unknown, "flannel enforces no NetworkPolicy, and the cluster's cannot be listed: %v", err)}
+		return []output.Finding{found(Unknown, "cannot tell whether the cluster has a NetworkPolicy, which flannel would not enforce: %v", err)}
 	}
 	if len(names) == 0 {
 		return nil

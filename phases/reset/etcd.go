@@ -48,6 +48,9 @@ func (s *Reset) removeEtcdMember(ctx context.Context, h *host.Host) error {
 	dataDir := s.etcdDataDir(ctx, h)
 	if dataDir == "" {
 		h.Log.Infof("This node has no etcd member")
+		if !h.Exists(manifest.Path(release.Etcd)) && etcd.HasData(h, api.DefaultEtcdDataDir) {
+			h.Log.Warnf("%s stays, since no manifest shows that its data is this node's; if it is, empty it before the machine joins a control plane again", api.DefaultEtcdDataDir)
+		}
 		return nil
 	}
 	store := etcd.Store{Local: etcd.Local{DataDir: dataDir}}

@@ -81,7 +81,7 @@ func restartAddons(ctx context.Context, h *host.Host, r *staged.Run) error {
 			return err
 		}
 	}
-	r.Advise(h, "The new keys sign, and the old ones are still trusted. Restart the pods that call the API, and give users new kubeconfigs")
+	r.Advise(h, "The new keys sign, and the old ones are still trusted. Restart each pod that has a service account token, as most do, and give users new kubeconfigs")
 	return nil
 }
 

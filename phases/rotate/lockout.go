@@ -55,7 +55,7 @@ func (w *Rotate) Unlock(ctx context.Context, h *host.Host, r *staged.Run) (bool,
 			return false, report.Refused.WithFix(fmt.Errorf("the control-plane node %s is off or lags", member.Name), "run `slipway certs rotate-ca` there, or remove it from the cluster")
 		}
 	}
-	var found []error
+	var found, fixes []string
 	for _, each := range lockouts {
 		names, err := each.find(ctx, h, r, members)
 		if err != nil {
@@ -63,11 +63,12 @@ func (w *Rotate) Unlock(ctx context.Context, h *host.Host, r *staged.Run) (bool,
 		}
 		if len(names) > 0 {
 			h.Log.Warnf("this would lock out %s:\n  %s", each.what, strings.Join(names, "\n  "))
-			found = append(found, report.Refused.WithFix(fmt.Errorf("%s: %s", each.what, report.List(names)), "%s", each.fix))
+			found, fixes = append(found, each.what+": "+report.List(names)), append(fixes, each.fix)
 		}
 	}
 	if found != nil && !w.Force {
-		return false, errors.Join(append([]error{report.Refused.WithFix(errors.New("the old CA stays, since it is still needed by"), "--force goes on regardless")}, found...)...)
+		return false, report.Refused.WithFix(errors.New("the old CA stays, since it is still needed by\n"+strings.Join(found, "\n")),
+			"%s\nor pass --force, which locks them out", strings.Join(fixes, "\n"))
 	}
 	r.Agreed = false
 	return true, r.Confirm(h, "Stop trusting the old "+strings.Join(namesOf(r.Job), ", ")+"? Every kubeconfig and token from before the rotation stops working, and this cannot be undone.")

@@ -47,7 +47,7 @@ func TestDeadMemberIsReplacedAndLostQuorumRecovered(t *testing.T) {
 	memberExpect(t, second, "node1=false node2=false node3=false")
 	wantRefusal(t, second.Run("slipway", "etcd", "member", "remove", "node3", "-y"), "lost its quorum", "revive", "slipway etcd recover", "last resort")
 	book := openRunbook(t, "etcd.md", "Lost quorum")
-	book.on("each other member that still runs")
+	book.on("each other control-plane machine where etcd still runs")
 	book.on("the survivor", second)
 	if holder := second.Run("kubectl", "-n", "kube-system", "get", "lease", "kube-controller-manager", "-o", "jsonpath={.spec.holderIdentity}"); strings.HasPrefix(holder.Stdout, "node1") {
 		t.Errorf("a join would wait for the lease of a node that is gone: %s", holder)
@@ -59,7 +59,7 @@ func TestDeadMemberIsReplacedAndLostQuorumRecovered(t *testing.T) {
 	second.Must("slipway", "etcd", "recover", "-y")
 
 	first.PowerOn()
-	book.on("each other control-plane machine", first)
+	book.on("each other control-plane machine that is left", first)
 	book.on("the survivor", second)
 	memberJoin(t, second, first)
 	memberExpect(t, first, "node1=true node2=true")

@@ -127,10 +127,10 @@ func (p controlPlanePair) upgradeAndGoBack(t *testing.T) {
 // The etcd that has stayed after the rollback is newer than that of the cluster's version.
 func (p controlPlanePair) recoverAndRejoin(t *testing.T) {
 	book := openRunbook(t, "etcd.md", "Lost quorum", "node3", "node2")
-	book.on("each other member that still runs", p.second)
+	book.on("each other control-plane machine where etcd still runs", p.second)
 	memberExpect(t, p.first, "node1=false node2=false")
 	book.on("the survivor", p.first)
-	book.on("each other control-plane machine", p.second)
+	book.on("each other control-plane machine that is left", p.second)
 	book.on("the survivor", p.first)
 	wantSuccess(t, memberJoin(t, p.first, p.second), `this member gets 3\.6\.5-0 too`)
 	memberExpect(t, p.second, "node1=true node2=true")

@@ -104,7 +104,7 @@ func (s *Setup) releaseOtherNodes(ctx context.Context, h *host.Host, client *clu
 		}
 	}
 	h.Log.Infof("Without an etcd member now: %s. Run `slipway reset` on each before it serves again, then `slipway join --control-plane`; "+
-		"delete the Node of one that is permanently gone", strings.Join(others, ", "))
+		"delete the Node of one that is permanently gone. docs/etcd.md has the steps, also for a cluster file", strings.Join(others, ", "))
 	return nil
 }
 

@@ -138,6 +138,8 @@ func TestCAsAreReplacedByHand(t *testing.T) {
 	sleeper.PowerOn()
 	wantExit(t, sleeper.Run("slipway", "doctor"), 1, "a CA that this node does not know")
 	sleeper.Must("slipway", "reset", "--force")
+	// The manual has its Node deleted. That may still be Ready, since each restart of the controller manager begins its grace period anew.
+	first.Must("kubectl", "delete", "node", "node3")
 	sleeper.InstallPodNetwork()
 	wantKubeadmManages(t, first, sleeper)
 }

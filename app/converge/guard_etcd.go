@@ -23,7 +23,7 @@ func etcdKeepsItsFiles(r *replacement) (reason, _ string) {
 
 // etcdFoundsNoCluster is for a node that has lost both etcd's manifest and its data. Its API server would serve an empty cluster under the same CA.
 func etcdFoundsNoCluster(r *replacement) (reason, fix string) {
-	if r.now != nil || r.next == nil || !r.Facts.Registered || r.Facts.HasEtcdData(manifest.EtcdDataDir(r.next)) || manifest.Args(r.next).Get("initial-cluster-state") == "existing" {
+	if r.now != nil || r.next == nil || !r.Facts.Registered || r.Facts.EtcdHasData(r.next) || manifest.Args(r.next).Get("initial-cluster-state") == "existing" {
 		return "", ""
 	}
 	return fmt.Sprintf("this node has neither etcd's manifest nor data in %s, so a new manifest would begin a second, empty cluster", manifest.EtcdDataDir(r.next)),

@@ -48,7 +48,10 @@ func (e *exam) checkEtcd(ctx context.Context) []output.Finding {
 // checkEtcdData says nothing while a command is unfinished, which may be about to bring the data.
 func (e *exam) checkEtcdData(context.Context) []output.Finding {
 	pod := e.pods[release.Etcd]
-	if unfinished, _ := node.Unfinished(e.Host); pod == nil || len(unfinished) > 0 || !e.Exists(kubelet.ClientCert) || e.Exists(etcd.StoreOf(pod).LogDir()) {
+	if pod == nil || !e.Exists(kubelet.ClientCert) || e.Exists(etcd.StoreOf(pod).LogDir()) {
+		return nil
+	}
+	if unfinished, _ := node.Unfinished(e.Host); len(unfinished) > 0 {
 		return nil
 	}
 	return []output.Finding{found(Problem, "etcd's data is missing: there is no %s", etcd.StoreOf(pod).LogDir()).

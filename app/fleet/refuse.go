@@ -108,11 +108,10 @@ func (c *Cluster) mustBeAsListed(of *Host) error {
 
 // mustKeepItsMember finds a control-plane node that etcd has gone on without, as after `etcd recover`. A member that matches no host may be this one's.
 func (c *Cluster) mustKeepItsMember(of *Host) error {
-	others := c.where(func(each *Host) bool { return each != of })
-	isOthers := func(member output.EtcdMember) bool {
-		return !isMemberOf(member, of) && slices.ContainsFunc(others, func(other *Host) bool { return isMemberOf(member, other) })
+	hasHost := func(member output.EtcdMember) bool {
+		return slices.ContainsFunc(c.Hosts, func(each *Host) bool { return isMemberOf(member, each) })
 	}
-	if !of.stays() || !of.isControlPlane() || len(c.Members) == 0 || !lo.EveryBy(c.Members, isOthers) {
+	if _, hasMember := c.member(of); hasMember || !of.stays() || !of.isControlPlane() || len(c.Members) == 0 || !lo.EveryBy(c.Members, hasHost) {
 		return nil
 	}
 	return refusal("reset it as docs/etcd.md shows under \"Lost quorum\"; the next apply joins it again", "it is a control-plane node, but no longer a member of etcd")

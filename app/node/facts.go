@@ -33,11 +33,11 @@ type Facts struct {
 	Manifests []string
 	// File gives a file's content. For an absent one the error matches fs.ErrNotExist.
 	File func(path string) Fact[[]byte]
-	// HasEtcdData is for a directory that no manifest names yet.
-	HasEtcdData func(dir string) bool
+	// EtcdHasData reports whether a member has run on the data directory of that pod.
+	EtcdHasData func(*corev1.Pod) bool
 	// Registered means that the kubelet has a certificate of its own, and so has made its Node.
-	Registered, EtcdHasData, UsesResolved bool
-	Hostname                              Fact[string]
+	Registered, UsesResolved bool
+	Hostname                 Fact[string]
 	// KubeletName is the one that the kubelet would take at its next start: that of its flag, wherever it is set, or the host's.
 	KubeletName      Fact[string]
 	InstalledKubelet Fact[release.Release]
@@ -62,7 +62,7 @@ func Observe(ctx context.Context, h *host.Host, node *api.Node, client *cluster.
 			}
 			return files[path]
 		},
-		HasEtcdData:      func(dir string) bool { return etcd.HasData(h, dir) },
+		EtcdHasData:      func(pod *corev1.Pod) bool { return etcd.HasData(h, manifest.EtcdDataDir(pod)) },
 		Hostname:         sync.OnceValues(kubelet.Hostname),
 		InstalledKubelet: sync.OnceValues(func() (release.Release, error) { return kubelet.Version(ctx, h) }),
 		RunningKubelet:   sync.OnceValues(func() (*version.Version, error) { return kubelet.RunningVersion(ctx, h) }),
@@ -79,9 +79,6 @@ func Observe(ctx context.Context, h *host.Host, node *api.Node, client *cluster.
 	f.Manifests, _ = h.Visible(manifest.Dir)
 	for _, path := range append([]string{kubelet.ConfigFile, kubelet.FlagsFile, rootless.Users, rootless.Groups}, f.Manifests...) {
 		f.File(path)
-	}
-	if pod, err := manifest.Read(f, release.Etcd); err == nil {
-		f.EtcdHasData = etcd.HasData(h, manifest.EtcdDataDir(pod))
 	}
 	if h.Exists(kubelet.ResolvedConf) {
 		service, _ := h.Service(ctx, "systemd-resolved")

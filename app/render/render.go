@@ -61,7 +61,7 @@ func podFile(log *report.Log, d node.Description, facts *node.Facts, component r
 // WithEtcdVersion returns the node with the etcd that it gets: the present one, if that is newer or is to be kept.
 func WithEtcdVersion(d node.Description, facts *node.Facts) *api.Node {
 	now, err := manifest.Read(facts, release.Etcd)
-	if err != nil || d.Node.Cluster.Etcd.Local == nil || !facts.EtcdHasData {
+	if err != nil || d.Node.Cluster.Etcd.Local == nil || !facts.EtcdHasData(now) {
 		return d.Node
 	}
 	kept, local := *d.Node, *d.Node.Cluster.Etcd.Local

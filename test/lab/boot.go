@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,6 +38,7 @@ func becomeInit(recordPath string) error {
 		mountDev,
 		mountCgroups,
 		pivotRoot,
+		func() error { return slackenTimers(&host.record) },
 		func() error { return unix.Sethostname([]byte(host.Name())) },
 	} {
 		if err := step(); err != nil {
@@ -45,6 +47,15 @@ func becomeInit(recordPath string) error {
 	}
 	const systemd = "/lib/systemd/systemd"
 	return unix.Exec(systemd, []string{systemd, "--unit=lab.target"}, []string{"container=slipway-lab"})
+}
+
+// slackenTimers lets the kernel wake the host's processes up to a millisecond late. Every busy Go program has a thread that sleeps
+// for 20 µs at a time, and on a virtual machine those wake-ups take a twentieth of the processor.
+func slackenTimers(r *record) error {
+	if !r.Thrifty {
+		return nil
+	}
+	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0, 0, 0))
 }
 
 // mountRoot leaves the process in the new root, where the later steps work.

@@ -29,7 +29,7 @@ type hostFacts struct {
 	Name, MachineID, PauseImage string
 	Address, Gateway            netip.Addr
 	Containerd                  Containerd
-	Bare                        bool
+	Bare, Thrifty               bool
 	// Network holds the commands of ip(8) that give eth0 its addresses and routes.
 	Network []string
 }
@@ -88,6 +88,7 @@ func (h *Host) configure(c cache.Cache, wanted spec, root string) error {
 		Gateway:    h.families()[0].address(gatewayNumber),
 		Containerd: wanted.containerd,
 		Bare:       wanted.bare,
+		Thrifty:    wanted.thrifty,
 		Network:    h.networkCommands(),
 	}
 	err := render("hostfiles", root, facts)

@@ -39,6 +39,7 @@ func (l *Lab) Boot(ctx context.Context, number int, options ...Option) (*Host, e
 		IPv6Only: wanted.ipv6Only,
 		Virtual:  wanted.virtual,
 		Bare:     wanted.bare,
+		Thrifty:  wanted.thrifty,
 		Bundles:  l.cache.Bundles(),
 		Version:  wanted.version(),
 		Versions: store.Versions,

@@ -26,11 +26,11 @@ type Option func(*spec)
 
 type spec struct {
 	// versions begins with the one that is installed.
-	versions                                       []string
-	containerd                                     Containerd
-	ipv6Only, noImages, virtual, conformance, bare bool
-	bundle                                         string
-	ballast                                        int64
+	versions                                                []string
+	containerd                                              Containerd
+	ipv6Only, noImages, virtual, conformance, bare, thrifty bool
+	bundle                                                  string
+	ballast                                                 int64
 }
 
 func newSpec(options []Option) spec {
@@ -83,3 +83,7 @@ func WithConformance() Option { return func(s *spec) { s.conformance = true } }
 
 // ConformanceDir holds ginkgo, e2e.test and e2e_kubeadm.test.
 func ConformanceDir(version string) string { return cache.ConformanceDir(version) }
+
+// Thrifty tunes the Go runtime of the host's Kubernetes components and containerd to use less of a processor that many hosts share.
+// The product keeps its defaults. It is for tests, and not for measuring speed.
+func Thrifty() Option { return func(s *spec) { s.thrifty = true } }

@@ -16,6 +16,7 @@ type record struct {
 	IPv6Only bool
 	Virtual  bool
 	Bare     bool
+	Thrifty  bool
 	Bundles  string // a directory that the host sees under the same name
 	Version  string // the one that it was booted with
 	Versions []string

@@ -86,7 +86,7 @@ func (l *Lab) Boot(number int, options ...lab.Option) *Host {
 
 func (l *Lab) boot(number int, options []lab.Option) *Host {
 	l.t.Helper()
-	host, err := l.Lab.Boot(l.t.Context(), number, options...)
+	host, err := l.Lab.Boot(l.t.Context(), number, append(options, lab.Thrifty())...)
 	check(l.t, err)
 	l.t.Cleanup(func() {
 		if l.t.Failed() && host.Running() {

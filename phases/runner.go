@@ -26,7 +26,7 @@ type Phase struct {
 	Heading string
 	// Aliases are the names that other versions of kubeadm have for it.
 	Aliases []string
-	// After holds the paths of the earlier phases that it waits for, besides those that its parent
+	// After holds the paths of the phases that it waits for, besides those that its parent
 	// waits for. Nil means every earlier sibling.
 	After []string
 	// Hidden phases have no subcommand.
@@ -144,32 +144,33 @@ type task struct {
 
 func flatten(log *report.Log, list []Phase) []*task {
 	var tasks []*task
-	// named panics on a mistake in a workflow's list, which any test of that workflow meets.
-	named := func(paths []string, siblings []*task) (found []*task) {
-		if paths == nil {
-			return siblings
-		}
-		for _, path := range paths {
-			earlier := lo.Filter(tasks, func(t *task, _ int) bool { return Below(t.path, path) })
-			if found = append(found, earlier...); len(earlier) == 0 {
-				panic(errors.New("no earlier phase is called " + path))
-			}
-		}
-		return found
+	awaited := map[*task][]string{}
+	paths := func(after []string, siblings []*task) []string {
+		return lo.Ternary(after == nil, lo.Map(siblings, func(t *task, _ int) string { return t.path }), after)
 	}
 	for _, phase := range list {
-		first, after := len(tasks), named(phase.After, tasks)
-		add := func(path string, run Step, after []*task) {
-			tasks = append(tasks, &task{path: path, run: run, after: after, log: log.Held(phase.Name), done: make(chan struct{})})
+		first, after := len(tasks), paths(phase.After, tasks)
+		add := func(path string, run Step, after []string) {
+			t := &task{path: path, run: run, log: log.Held(phase.Name), done: make(chan struct{})}
+			tasks, awaited[t] = append(tasks, t), after
 		}
 		if phase.Run != nil {
 			add(phase.Name, phase.Run, after)
 		}
 		for _, sub := range phase.Sub {
-			add(phase.Name+"/"+sub.Name, sub.Run, slices.Concat(after, named(sub.After, tasks[first:])))
+			add(phase.Name+"/"+sub.Name, sub.Run, slices.Concat(after, paths(sub.After, tasks[first:])))
 		}
 		if phase.Heading != "" {
 			report.Heading(phase.Heading, lo.Map(tasks[first:], func(t *task, _ int) *report.Log { return t.log })...)
+		}
+	}
+	for t, after := range awaited {
+		for _, path := range after {
+			found := lo.Filter(tasks, func(other *task, _ int) bool { return Below(other.path, path) })
+			// That is a mistake in a workflow's list, which any test of that workflow meets.
+			if t.after = append(t.after, found...); len(found) == 0 {
+				panic(errors.New("no phase is called " + path))
+			}
 		}
 	}
 	return tasks

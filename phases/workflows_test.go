@@ -14,12 +14,12 @@ import (
 	"slipway/phases/upgrade"
 )
 
-func TestEveryWorkflowNamesOnlyEarlierPhases(t *testing.T) {
+func TestEveryWorkflowCanBeOrdered(t *testing.T) {
 	for _, list := range [][]phases.Phase{
 		new(initialize.Init).Phases(), new(join.Join).Phases(), new(reset.Reset).Phases(), new(restore.Restore).Phases(),
 		new(recovery.Recover).Phases(), new(upgrade.Upgrade).Phases(), (&upgrade.Upgrade{First: true}).Phases(),
 	} {
-		// The runner orders every phase, and panics at a wrong name, even if none is to run.
+		// The runner orders every phase, and panics at a wrong name or hangs at a cycle, even if none is to run.
 		none := phases.Workflow{Selection: phases.Selection{Only: "none"}}
 		if err := none.RunPhases(t.Context(), host.New(t.TempDir(), report.Discard()), list); err != nil {
 			t.Error(err)

@@ -50,7 +50,7 @@ func (s *Init) confirmFinished(ctx context.Context, h *host.Host) (finished bool
 	if s.difference, err = s.fileDifference(ctx, h); err != nil || s.difference != nil {
 		return false, err
 	}
-	if s.Includes("wait-control-plane") {
+	if s.Includes(apiUp) {
 		if err := s.AwaitControlPlane(ctx, h); err != nil {
 			return false, fmt.Errorf("this node is set up as the config says, but is not healthy: %w", err)
 		}

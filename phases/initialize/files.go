@@ -96,6 +96,9 @@ func (s *Init) kubeletStart(ctx context.Context, h *host.Host) error {
 }
 
 func (s *Init) waitControlPlane(ctx context.Context, h *host.Host) error {
+	if s.kubeletFailure != nil {
+		return s.kubeletFailure
+	}
 	if err := s.AwaitControlPlane(ctx, h); err != nil || !s.Resuming() || h.DryRun() || s.Node.EtcdDataDir() == "" {
 		return err
 	}

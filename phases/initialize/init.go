@@ -47,11 +47,14 @@ type Init struct {
 	hadKubeconfig bool
 	difference    []string
 	invitation    output.Invitation
+	// kubeletFailure is why the kubelet did not come up, if that showed before the phase that waits for it.
+	kubeletFailure error
 }
+
+const apiUp = "wait-control-plane"
 
 // Phases lists what init does.
 func (s *Init) Phases() []phases.Phase {
-	const apiUp = "wait-control-plane"
 	return []phases.Phase{
 		{Name: "preflight", Summary: "Check the machine and pull the images", Run: s.preflight},
 		{Name: "mark-unfinished", Hidden: true, Run: s.MarkUnfinished("init")},
@@ -102,11 +105,14 @@ func (s *Init) Run(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
+	list := s.Phases()
 	if s.Whole() {
 		h.Log.Infof("Setting up Kubernetes %s", s.Node.Release)
-		s.makeKeysAhead(h)
+		if s.makeKeysAhead(h); s.mayStartKubeletFirst(ctx, h) {
+			list = s.withKubeletFirst(list)
+		}
 	}
-	if err := s.RunPhases(ctx, h, s.Phases()); err != nil {
+	if err := s.RunPhases(ctx, h, list); err != nil {
 		return err
 	}
 	// Somebody who has gone on phase by phase as far as the add-ons has a cluster to lose.
@@ -165,7 +171,7 @@ func (s *Init) client(ctx context.Context, h *host.Host) (*cluster.Client, error
 		}
 		// What brings up the endpoint may need admin.conf's rights to do so, as kube-vip does.
 		local := s.Node.LocalEndpoint().URL()
-		if s.Whole() && s.Includes("wait-control-plane") && !h.DryRun() && local != s.Node.ClusterEndpoint().URL() {
+		if s.Whole() && s.Includes(apiUp) && !h.DryRun() && local != s.Node.ClusterEndpoint().URL() {
 			if _, err := cluster.OpenAdmin(ctx, h, local, timeout); err != nil {
 				return nil, err
 			}

@@ -36,7 +36,8 @@ func MakeAhead(algorithm api.KeyAlgorithm, count int) {
 		}
 	}
 	queue := lo.SliceToChannel(len(work), work)
-	for range runtime.GOMAXPROCS(0) {
+	// With every processor busy, each step of the command would wait for its turn.
+	for range max(runtime.GOMAXPROCS(0)-1, 1) {
 		go func() {
 			for key := range queue {
 				// The caller of NewKey gets any error.

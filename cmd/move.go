@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/api"
+	"slipway/api/output"
 	"slipway/app/base/host"
 	"slipway/app/base/report"
 	"slipway/app/converge/staged"
@@ -54,7 +55,7 @@ func (c *cli) moveAddress() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return c.showStaged(nil, nil)
+		return c.showStaged(output.StagedResult{})
 	}
 	return cmd
 }

@@ -39,6 +39,7 @@ func (c *cli) across(cmd *cobra.Command, r *reach, name string, work func(contex
 	if err := r.complete(); err != nil {
 		return err
 	}
+	c.shorten(true)
 	h := c.host(name)
 	h.AskWith(func(question string) error { return c.confirm(cmd, h, question) })
 	return r.access.Across(cmd.Context(), h, func(cluster *fleet.Cluster) error { return work(cmd.Context(), h, cluster) })
@@ -74,13 +75,14 @@ func (c *cli) inStages(cmd *cobra.Command, run *staged.Run, prepare func(args []
 		if err != nil {
 			return err
 		}
-		return c.showStaged(run.Unfinished, run.Notes)
+		return c.showStaged(output.StagedResult{Question: run.Question, Notes: run.Notes, Unfinished: run.Unfinished})
 	}
 	return cmd
 }
 
-func (c *cli) showStaged(unfinished *output.Progress, notes []string) error {
-	return show(c, output.StagedResult{Header: output.SlipwayKind("StagedResult"), DryRun: c.dryRun, Changes: c.changes(), Notes: notes, Unfinished: unfinished}, "")
+func (c *cli) showStaged(result output.StagedResult) error {
+	result.Header, result.DryRun, result.Changes = output.SlipwayKind("StagedResult"), c.dryRun, c.changes()
+	return show(c, result, "")
 }
 
 // given returns the flags that the command line has set, as it could have set them.

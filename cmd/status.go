@@ -12,7 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"slipway/api/output"
+	"slipway/app/base/report"
 	"slipway/app/doctor"
+	"slipway/app/fleet"
 	"slipway/app/objects/stages"
 	"slipway/phases/apply"
 )
@@ -36,12 +38,48 @@ func (c *cli) status() *cobra.Command {
 			return err
 		}
 		unwell := status.APIProblem != "" || slices.ContainsFunc(status.Nodes, func(node output.NodeStatus) bool { return len(node.Problems) > 0 })
-		if err = show(c, status, table(statusRows(status))+statusDetails(status)); err == nil && unwell {
+		text := table(statusRows(status)) + statusDetails(status)
+		// A script may take the first line for the table's head.
+		if unwell && report.IsTerminal(c.Stdout) {
+			text = statusHeadline(status) + "\n\n" + text
+		}
+		if err = show(c, status, text); err == nil && unwell {
 			return exitCode(1)
 		}
 		return err
 	}
 	return cmd
+}
+
+// statusHeadline sums up a cluster that is not well, with the likely causes before their effects.
+func statusHeadline(status output.ClusterStatus) string {
+	var unreachable, troubled, sentences []string
+	voters, healthy := 0, 0
+	for _, node := range status.Nodes {
+		switch {
+		case len(node.Problems) == 0:
+		case node.State == output.NodeUnreachable:
+			unreachable = append(unreachable, node.Name)
+		default:
+			troubled = append(troubled, node.Name)
+		}
+		if node.Etcd != nil && !node.Etcd.Learner {
+			voters, healthy = voters+1, healthy+lo.Ternary(node.Etcd.Healthy, 1, 0)
+		}
+	}
+	if unreachable != nil {
+		sentences = append(sentences, "No login to "+report.List(unreachable)+".")
+	}
+	if status.APIProblem != "" && voters > 0 && healthy <= voters/2 {
+		sentences = append(sentences, "etcd has no quorum.")
+	}
+	if status.APIProblem != "" {
+		sentences = append(sentences, "The API is down.")
+	}
+	if troubled != nil {
+		sentences = append(sentences, "There are problems on "+report.List(troubled)+".")
+	}
+	return strings.Join(sentences, " ")
 }
 
 func statusRows(status output.ClusterStatus) [][]string {
@@ -80,8 +118,8 @@ func statusDetails(status output.ClusterStatus) string {
 		lines = append(lines, "apply would refuse: "+status.Refusal)
 	}
 	if status.Unfinished != nil {
-		state, next := stages.Describe(status.Unfinished)
-		lines = append(lines, state, "  next: "+next)
+		state, _ := stages.Describe(status.Unfinished)
+		lines = append(lines, state, "  next: "+fleet.NextStep(status.Unfinished))
 	}
 	for _, node := range status.Nodes {
 		for _, problem := range slices.Concat(node.Problems, node.Warnings) {

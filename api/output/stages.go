@@ -19,6 +19,8 @@ type StagedResult struct {
 	Header
 	DryRun  bool     `json:"dryRun"`
 	Changes []Change `json:"changes"`
+	// Question is what a real run would ask before it begins the work, or a stage that needs a flag. Only a dry run has it.
+	Question string `json:"question,omitempty"`
 	// Notes say what is left for the operator to do.
 	Notes []string `json:"notes,omitempty"`
 	// Unfinished is left out once the work has ended.

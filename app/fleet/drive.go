@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -57,6 +59,7 @@ func (c *Cluster) Drive(ctx context.Context, h *host.Host, args []string) (*outp
 	if err := c.checkReached(); err != nil {
 		return nil, err
 	}
+	defer c.warnings.sumUp(h.Log)
 	resume := append(slices.Clone(args), "--resume")
 	// A host that was cut short may be why the API is down. The work that it finishes must not begin anew.
 	for _, on := range c.where(func(each *Host) bool { return each.Facts.Step != "" && !h.DryRun() }) {
@@ -70,7 +73,8 @@ func (c *Cluster) Drive(ctx context.Context, h *host.Host, args []string) (*outp
 		return first.Unfinished, err
 	}
 	if len(first.Changes) > 0 || len(first.Unfinished.Lagging) > 0 {
-		if err := h.Confirm("Go through the stages of `%s` on all hosts?", first.Unfinished.Command); err != nil {
+		h.Log.Brieflyf("The stages are: %s. In each, the control-plane nodes go one at a time; --dry-run shows the files of the first step", strings.Join(first.Unfinished.Stages, ", "))
+		if err := h.Confirm("%s", cmp.Or(first.Question, "Go on with `"+first.Unfinished.Command+"` on all hosts?")); err != nil {
 			return nil, err
 		}
 	}
@@ -79,14 +83,14 @@ func (c *Cluster) Drive(ctx context.Context, h *host.Host, args []string) (*outp
 		if err != nil || progress == nil {
 			return nil, err
 		}
-		state, next := stages.Describe(progress)
+		state, _ := stages.Describe(progress)
 		lagging := lo.Filter(c.members(), func(each *Host, _ int) bool {
 			return slices.Contains(progress.Lagging, each.Facts.Name) || slices.Contains(progress.LeftOut, each.Facts.Name) && progress.WaitsFor != ""
 		})
 		switch {
 		case len(lagging) > 0 && state != before:
 		case progress.WaitsFor != "":
-			h.Log.Infof("%s. Next, %s", state, strings.Replace(next, " on a control-plane node", " with the same file", 1))
+			h.Log.Infof("%s. Next, %s", state, NextStep(progress))
 			return progress, nil
 		default:
 			return progress, report.Unreachable.WithFix(errors.New(state), "list those nodes in the file and bring them back, or continue without a worker with --leave-out NAME")
@@ -96,6 +100,14 @@ func (c *Cluster) Drive(ctx context.Context, h *host.Host, args []string) (*outp
 			return progress, err
 		}
 	}
+}
+
+// NextStep says how unfinished work goes on from a cluster file.
+func NextStep(progress *output.Progress) string {
+	if progress.WaitsFor != "" && len(progress.Lagging) == 0 {
+		return fmt.Sprintf("when you are ready, run `%s %s` with the same -f", progress.Command, progress.WaitsFor)
+	}
+	return fmt.Sprintf("run `%s` with the same -f", progress.Command)
 }
 
 // stepAll takes the control plane one node at a time, and then the workers side by side.
@@ -116,9 +128,21 @@ func (c *Cluster) stepAll(ctx context.Context, h *host.Host, hosts []*Host, args
 	return nil
 }
 
+// printedWarning matches one in a command's output, with its indented lines.
+var printedWarning = regexp.MustCompile(`(?m)^\[.*?\] WARNING: (.*(\n  .*)*)`)
+
+// previewStep shows the dry run of a host, or in short output only its warnings. An error is left to the caller to print.
 func previewStep(ctx context.Context, h *host.Host, on *Host, args []string) (output.StagedResult, error) {
 	result, outcome, err := remote.Ask[output.StagedResult](ctx, on.session, remote.Command{Args: args, DryRun: true})
-	h.Log.Infof("On %s:\n    %s", on.Label(), strings.Join(report.Lines(outcome.Printed), "\n    "))
+	printed, _, _ := strings.Cut("\n"+strings.TrimSpace(outcome.Printed), "\nerror: ")
+	if printed != "" {
+		h.Log.Detailf("On %s:%s", on.Label(), strings.ReplaceAll(printed, "\n", "\n    "))
+	}
+	if h.Log.IsShort() {
+		for _, found := range printedWarning.FindAllStringSubmatch(printed, -1) {
+			h.Log.Named(on.Label()).Warnf("%s", found[1])
+		}
+	}
 	if h.DryRun() && len(result.Changes) > 0 {
 		err = cmp.Or(err, h.WithLog(h.Log.Named(on.Label())).Quietly().Apply(ctx, changeOf(args), nil))
 	}
@@ -135,14 +159,15 @@ func (c *Cluster) step(ctx context.Context, h *host.Host, on *Host, args []strin
 	err := h.Quietly().Apply(ctx, changeOf(args), func() (err error) {
 		waiting := h.Log.Waiting("working")
 		defer waiting.End()
-		defer on.follow(h.Log, waiting.Progress)()
+		defer c.follow(on, h.Log, waiting.Progress)()
 		result, _, err = remote.Ask[output.StagedResult](ctx, on.session, remote.Command{Args: append(slices.Clone(args), "--yes")})
 		return err
 	})
 	switch {
 	case err != nil || len(result.Changes) == 0:
 	case result.Unfinished != nil:
-		h.Log.Infof("Is at the stage %s", result.Unfinished.Stage)
+		all := result.Unfinished.Stages
+		h.Log.Infof("Has finished stage %d of %d: %s", slices.Index(all, result.Unfinished.Stage)+1, len(all), result.Unfinished.Stage)
 	default:
 		h.Log.Infof("Has finished %s", changeOf(args).Target)
 	}

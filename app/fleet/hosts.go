@@ -38,6 +38,7 @@ type Cluster struct {
 	archive *archive
 	// surveyor is the host through which the View was read.
 	surveyor *Host
+	warnings warnings
 }
 
 // Host is an entry of the file, and what is known of that machine.
@@ -130,7 +131,7 @@ func (c *Cluster) Lock(ctx context.Context, h *host.Host, holder string) error {
 		log := h.Log.Named(on.Label())
 		waiting := log.Waiting("waiting for the host's lock")
 		defer waiting.End()
-		defer on.follow(log, waiting.Progress)()
+		defer c.follow(on, log, waiting.Progress)()
 		return blame(on, remote.Lock.Do(ctx, on.session, holder))
 	}
 	first, others := lo.FilterReject(c.where((*Host).answers), func(on *Host, _ int) bool { return on.Role == api.ControlPlane })

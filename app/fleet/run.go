@@ -67,6 +67,7 @@ func (c *Cluster) Run(ctx context.Context, h *host.Host, plan *Plan) ([]output.H
 	}
 	r.revoke(ctx, h)
 	r.board.End()
+	r.warnings.sumUp(h.Log)
 	return r.outcomes(), r.failure(ctx)
 }
 
@@ -146,7 +147,7 @@ func (r *run) step(ctx context.Context, h *host.Host, on *Host, s step) error {
 			r.board.Set(on.Label(), doing+": "+progress, true)
 		}
 		if on.session != nil {
-			defer on.follow(h.Log, say)()
+			defer r.follow(on, h.Log, say)()
 		}
 		return r.perform(ctx, s, on, say)
 	}
@@ -155,19 +156,6 @@ func (r *run) step(ctx context.Context, h *host.Host, on *Host, s step) error {
 	}
 	h.Log.Debugf("Beginning to %s", doing)
 	return h.Apply(ctx, change, perform)
-}
-
-// follow passes a host's warnings on, and gives its other lines to say, until end.
-func (h *Host) follow(log *report.Log, say func(string)) (end func()) {
-	h.session.Listen(func(line string) {
-		if strings.Contains(line, "WARNING") {
-			log.PrintWarning("[" + log.Phase() + "] " + strings.TrimSpace(line))
-			return
-		}
-		log.Debugf("%s", line)
-		say(line)
-	})
-	return func() { h.session.Listen(nil) }
 }
 
 // undoCordon lets pods back onto a node whose work has failed or was interrupted.

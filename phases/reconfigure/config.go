@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"slipway/api"
 	"slipway/api/release"
 	"slipway/app/base/host"
@@ -107,12 +109,15 @@ func (s *Reconfigure) refuse(h *host.Host, plan *converge.Plan) error {
 			reasons = append(reasons, fmt.Sprintf("%s cannot change from %q to %q: %s", setting.path, now, next, setting.reason))
 		}
 	}
+	objections := plan.Objections(converge.Address, converge.Data, converge.Start)
+	// The other reasons bring their own fix.
+	keepsValue := len(reasons) > 0 || slices.ContainsFunc(objections, func(each converge.Objection) bool { return each.Fix == "" })
 	if running, err := manifest.Release(h); err == nil && running.String() != s.stored.Release.String() {
 		reasons = append(reasons, fmt.Sprintf("this node runs %s and the cluster's config says %s: finish the upgrade or its rollback first, as with `slipway upgrade node`", running, s.stored.Release))
 	}
-	if reasons = append(reasons, plan.Reasons(converge.Address, converge.Data, converge.Start)...); len(reasons) == 0 {
+	if reasons = append(reasons, lo.Map(objections, func(each converge.Objection, _ int) string { return each.String() })...); len(reasons) == 0 {
 		return nil
 	}
-	return report.Refused.WithFix(errors.New("cannot reconfigure, and nothing was changed:\n  "+strings.Join(reasons, "\n  ")),
-		"keep the present values in the config; `kubectl -n kube-system get configmap kubeadm-config -o yaml` shows them")
+	return report.Refused.WithFix(errors.New("cannot reconfigure, and nothing was changed:\n  "+strings.Join(reasons, "\n  ")), "%s",
+		lo.Ternary(keepsValue, "keep the present values in the config; `kubectl -n kube-system get configmap kubeadm-config -o yaml` shows them", "do what each line says, and run this again"))
 }

@@ -62,7 +62,10 @@ func (w *Rotate) Unlock(ctx context.Context, h *host.Host, r *staged.Run) (bool,
 			return false, err
 		}
 		if len(names) > 0 {
-			h.Log.Warnf("this would lock out %s:\n  %s", each.what, strings.Join(names, "\n  "))
+			// The refusal names only the first few.
+			if w.Force || len(names) > report.MostListed {
+				h.Log.Warnf("this would lock out %s:\n  %s", each.what, strings.Join(names, "\n  "))
+			}
 			found, fixes = append(found, each.what+": "+report.List(names)), append(fixes, each.fix)
 		}
 	}
@@ -71,7 +74,7 @@ func (w *Rotate) Unlock(ctx context.Context, h *host.Host, r *staged.Run) (bool,
 			"%s\nor pass --force, which locks them out", strings.Join(fixes, "\n"))
 	}
 	r.Agreed = false
-	return true, r.Confirm(h, "Stop trusting the old "+strings.Join(namesOf(r.Job), ", ")+"? Every kubeconfig and token from before the rotation stops working, and this cannot be undone.")
+	return true, r.Ask(h, "Stop trusting the old "+strings.Join(namesOf(r.Job), ", ")+"? Every kubeconfig and token from before the rotation stops working, and this cannot be undone.")
 }
 
 func laggingNodes(_ context.Context, _ *host.Host, r *staged.Run, members []stages.Member) ([]string, error) {

@@ -118,8 +118,9 @@ func (p *Printer) Error(err error) {
 	for _, quoted := range explanation.Evidence {
 		text += "  | " + quoted + "\n"
 	}
-	for _, fix := range explanation.Fixes {
-		text += p.paint("1", "fix:") + " " + fix + "\n"
+	for _, fix := range Lines(strings.Join(explanation.Fixes, "\n")) {
+		// An indented line is a part of the fix above it, such as a command.
+		text += lo.Ternary(strings.TrimLeft(fix, " \t") == fix && fix != "", p.paint("1", "fix:")+" ", "") + fix + "\n"
 	}
 	p.Log("").PrintWarning(text)
 }
@@ -145,11 +146,13 @@ func Lines(text string) []string {
 	return strings.Split(strings.TrimSuffix(text, "\n"), "\n")
 }
 
+// MostListed is how many names List gives.
+const MostListed = 10
+
 // List joins names for a message. Of a long list it gives the first ones, and the number of the rest.
 func List(names []string) string {
-	const most = 10
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	if len(names) > MostListed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:MostListed], ", "), len(names)-MostListed)
 	}
 	return strings.Join(names, ", ")
 }

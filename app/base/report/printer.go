@@ -159,6 +159,9 @@ func (l *Log) Brieflyf(format string, args ...any) {
 	}
 }
 
+// IsShort reports whether the details are left out.
+func (l *Log) IsShort() bool { return l.printer.brief }
+
 // Warnf prints one warning.
 func (l *Log) Warnf(format string, args ...any) {
 	text := l.prefix() + l.printer.paint("33", "WARNING:") + " " + Redact(fmt.Sprintf(format, args...)) + "\n"

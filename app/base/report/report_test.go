@@ -97,3 +97,22 @@ func TestShortOutputHasAHeadingInThePlaceOfDetails(t *testing.T) {
 		}
 	}
 }
+
+func TestEachLineOfAFixSaysThatItIsOne(t *testing.T) {
+	var stderr strings.Builder
+	NewPrinter(&stderr, &stderr).Error(WithFix(errors.New("a"), "run this:\n  command\nor that"))
+	if want := "error: a\nfix: run this:\n  command\nfix: or that\n"; stderr.String() != want {
+		t.Errorf("got %q", &stderr)
+	}
+}
+
+func TestAReminderOfAnotherProcessLosesItsDuration(t *testing.T) {
+	for line, want := range map[string]string{
+		"[start] After 5s, still waiting for etcd; last seen: refused": "waiting for etcd: refused",
+		"[certs] Wrote ca.crt": "[certs] Wrote ca.crt",
+	} {
+		if got := WithoutDuration(line); got != want {
+			t.Errorf("got %q from %q", got, line)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -97,6 +98,16 @@ func (w *Wait) remind() {
 		text += "; last seen: " + strings.Join(strings.Fields(Redact(w.seen)), " ")
 	}
 	p.emit(line{text: text + "\n", toStderr: true})
+}
+
+var reminder = regexp.MustCompile(`After \d+s, still (.*)`)
+
+// WithoutDuration turns the reminder of another process's Wait into a reason for one of this process. Any other line stays as it is.
+func WithoutDuration(line string) string {
+	if found := reminder.FindStringSubmatch(line); found != nil {
+		return strings.Replace(found[1], "; last seen: ", ": ", 1)
+	}
+	return line
 }
 
 // draw shows w if it is the oldest, and reports whether it still lasts.

@@ -87,6 +87,16 @@ type Run struct {
 	Unfinished *output.Progress
 	// Notes are those that Advise has printed.
 	Notes []string
+	// Question is the one that a dry run has passed over in Ask.
+	Question string
+}
+
+// Ask is Confirm for a question about the whole cluster.
+func (r *Run) Ask(h *host.Host, question string) error {
+	if h.DryRun() {
+		r.Question = question
+	}
+	return r.Confirm(h, question)
 }
 
 // Run goes as far as this node can.
@@ -181,7 +191,7 @@ func (r *Run) begin(ctx context.Context, h *host.Host) (begun bool, err error) {
 		return false, err
 	}
 	h.Log.Infof("The stages are: %s", strings.Join(first.Job.Progress(nil).Stages, ", "))
-	if err := r.Confirm(h, first.Question); err != nil {
+	if err := r.Ask(h, first.Question); err != nil {
 		return false, err
 	}
 	if r.Job != nil {

@@ -15,7 +15,8 @@ import (
 func TestNoRollbackTakesAnEncryptionKeyAway(t *testing.T) {
 	node := labtest.New(t).Node(1)
 	node.Init("slipway")
-	node.AwaitReady("node1")
+	// reconfigure notices a bad CoreDNS only where that has run before.
+	node.AwaitDNS("10.96.0.10")
 	const readingPlain = backupEncryption + "  - identity: {}\n"
 	node.WriteFile("/srv/keys/strict", backupEncryption)
 	node.WriteFile("/srv/keys/first", readingPlain)

@@ -44,7 +44,7 @@ func Bundle(ctx context.Context, h *host.Host, socket, version string, findings 
 	config.StaticPodURLHeader = nil
 	entries["kubelet/config.yaml"] = orError(yaml.Marshal(config))
 	for _, unit := range slices.DeleteFunc([]string{kubelet.ServiceName, cri.ServiceName(e.socket)}, func(unit string) bool { return unit == "" }) {
-		entries["logs/"+unit+".log"] = orError(h.Output(ctx, "journalctl", "--unit="+unit, fmt.Sprint("--lines=", logLines), "--no-pager", "--output=short-iso"))
+		entries["logs/"+unit+".log"] = orError(h.Output(ctx, "journalctl", append(host.JournalOf(unit), fmt.Sprint("--lines=", logLines), "--no-pager", "--output=short-iso")...))
 	}
 	for component, pod := range e.pods {
 		entries["manifests/"+string(component)+".yaml"] = orError(yaml.Marshal(withoutValues(pod)))

@@ -65,6 +65,12 @@ var initFaults = []fault{
 		want: []string{"The kubelet is not running", `\| .*/usr/local/bin/kubelet: No such file`},
 	},
 	{
+		name: "kubelet binary that is gone, with a journal that lags", flags: ignoring("KubeletVersion"),
+		induce: `rm /usr/local/bin/kubelet
+systemd-run --quiet bash -c 'for _ in {1..60}; do pkill -STOP -x systemd-journal; sleep 1; pkill -CONT -x systemd-journal; sleep 0.02; done'`,
+		want: []string{"The kubelet is not running", `\| .*/usr/local/bin/kubelet: No such file`},
+	},
+	{
 		name: "missing image in preflight", cluster: absentEtcdImage,
 		want: []string{`ERROR ImagePull.*etcd:3.6.99-0`},
 	},

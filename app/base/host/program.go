@@ -153,3 +153,10 @@ func (h *Host) systemdService(ctx context.Context, name string) (Service, error)
 	}
 	return service, nil
 }
+
+// JournalOf gives journalctl's matches for a service's log. With --unit, it misses the reason why the program could not be run
+// whenever that process has ended before the journal looks at it.
+func JournalOf(service string) []string {
+	unit := service + ".service"
+	return []string{"_SYSTEMD_UNIT=" + unit, "+", "UNIT=" + unit, "_UID=0", "+", "COREDUMP_UNIT=" + unit, "_UID=0"}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -62,8 +63,10 @@ func (n node) healthy(ctx context.Context, component release.Component) bool {
 
 // journal is empty on a machine that keeps none.
 func (n node) journal(ctx context.Context, unit string, since time.Time) []entry {
-	output, _ := n.Output(ctx, "journalctl", "--unit="+unit, fmt.Sprintf("--since=@%d", max(since.Unix(), 0)),
-		fmt.Sprintf("--lines=%d", journalLines), "--output=json", "--output-fields=MESSAGE,SYSLOG_IDENTIFIER", "--all", "--no-pager", "--quiet")
+	output, _ := n.Output(ctx, "journalctl", slices.Concat([]string{
+		fmt.Sprintf("--since=@%d", max(since.Unix(), 0)), fmt.Sprintf("--lines=%d", journalLines),
+		"--output=json", "--output-fields=MESSAGE,SYSLOG_IDENTIFIER", "--all", "--no-pager", "--quiet",
+	}, host.JournalOf(unit))...)
 	return parseJournal(output, since)
 }
 

@@ -72,7 +72,7 @@ func (m *Machine) runContainerd(ctx context.Context, h *host.Host, plan *Plan) e
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	said, _ := h.Output(ctx, "journalctl", "--unit=containerd", "--lines=8", "--output=cat", "--no-pager")
+	said, _ := h.Output(ctx, "journalctl", append(host.JournalOf("containerd"), "--lines=8", "--output=cat", "--no-pager")...)
 	fix := "fix what containerd complains of, and run this again"
 	if slices.Contains(plan.KeptFiles, software.ContainerdConfig) {
 		fix = "correct " + software.ContainerdConfig + ", or move it away to get slipway's, and run this again"

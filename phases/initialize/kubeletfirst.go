@@ -43,7 +43,7 @@ func (s *Init) mayStartKubeletFirst(ctx context.Context, h *host.Host) bool {
 	}
 	for _, dir := range []string{manifest.Dir, s.Node.Cluster.CertificatesDir} {
 		// The kubelet's package leaves a hidden file among the manifests.
-		if names, err := h.List(dir); err != nil || slices.ContainsFunc(names, func(name string) bool { return name[0] != '.' }) {
+		if paths, err := h.Visible(dir); err != nil || len(paths) > 0 {
 			return false
 		}
 	}

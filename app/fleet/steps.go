@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 
 	"slipway/api"
 	"slipway/api/output"
@@ -206,12 +207,25 @@ func (r *run) awaitNode(ctx context.Context, of *Host, kubelet string, ready boo
 		if kubelet != "" && node.Kubelet != kubelet {
 			return "it reports kubelet " + node.Kubelet, err
 		}
-		return lo.Ternary(ready && !node.Ready, "it is not Ready: "+node.NotReady, ""), err
+		return lo.Ternary(ready, whyNoPods(node), ""), err
 	})
 	if errors.Is(err, wait.ErrTimeout) {
 		return report.Timeout.WithFix(err, "run `slipway doctor` on the host")
 	}
 	return err
+}
+
+// whyNoPods is "" once the Node is Ready and has lost the taints of one that is not. The controller manager takes up to five seconds to remove those.
+func whyNoPods(node remote.Node) string {
+	if !node.Ready {
+		return "it is not Ready: " + node.NotReady
+	}
+	for _, taint := range node.Taints {
+		if taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable {
+			return "it is Ready, but the controller manager has not removed the taint " + taint.ToString()
+		}
+	}
+	return ""
 }
 
 func (r *run) drain(ctx context.Context, on *Host, say func(string)) error {

@@ -117,7 +117,7 @@ e2e-tools: all killpoints released
 
 # RUN picks tests by name, as in `make e2e RUN=Upgrade`. PARALLEL is how many run side by side.
 # What the tests need is built first, since a compiler beside them would starve their clusters.
-lab-test = $(GO) test -C test -count=1 -v -run '$(or $(RUN),$(2))' -tags '$(1)'
+lab-test = GO='$(GO)' test/run.sh -run '$(or $(RUN),$(2))' -tags '$(1)'
 
 prepare-e2e: lab
 	bin/lab prepare 1.37.2 --containerd 2

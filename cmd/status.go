@@ -54,7 +54,6 @@ func (c *cli) status() *cobra.Command {
 // statusHeadline sums up a cluster that is not well, with the likely causes before their effects.
 func statusHeadline(status output.ClusterStatus) string {
 	var unreachable, troubled, sentences []string
-	voters, healthy := 0, 0
 	for _, node := range status.Nodes {
 		switch {
 		case len(node.Problems) == 0:
@@ -63,14 +62,11 @@ func statusHeadline(status output.ClusterStatus) string {
 		default:
 			troubled = append(troubled, node.Name)
 		}
-		if node.Etcd != nil && !node.Etcd.Learner {
-			voters, healthy = voters+1, healthy+lo.Ternary(node.Etcd.Healthy, 1, 0)
-		}
 	}
 	if unreachable != nil {
 		sentences = append(sentences, "No login to "+report.List(unreachable)+".")
 	}
-	if status.APIProblem != "" && voters > 0 && healthy <= voters/2 {
+	if !lo.FromPtrOr(status.EtcdHasQuorum, true) {
 		sentences = append(sentences, "etcd has no quorum.")
 	}
 	if status.APIProblem != "" {

@@ -38,6 +38,8 @@ type ClusterStatus struct {
 	// Version is that of the cluster's stored config. Without it, APIProblem says why, unless there is no cluster.
 	Version    string `json:"version,omitempty"`
 	APIProblem string `json:"apiProblem,omitempty"`
+	// EtcdHasQuorum is nil if no host could list etcd's members.
+	EtcdHasQuorum *bool `json:"etcdHasQuorum,omitempty"`
 	// Refusal is why `apply` would change nothing.
 	Refusal string `json:"refusal,omitempty"`
 	// Unfinished is work in stages that is under way.

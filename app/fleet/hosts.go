@@ -30,6 +30,8 @@ type Cluster struct {
 	ViewErr error
 	// Members are etcd's, as far as any host can tell.
 	Members []output.EtcdMember
+	// hasQuorum means nothing without Members.
+	hasQuorum bool
 	// Version is the one that the cluster is to have.
 	Version release.Release
 	// Notes are what the hosts have left for the operator to do.

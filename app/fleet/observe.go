@@ -73,14 +73,15 @@ func (c *Cluster) findMembers(ctx context.Context) {
 		if c.Members != nil || lo.FromPtr(c.View).ExternalEtcd {
 			return
 		}
-		c.Members, _ = listMembers(ctx, on)
+		list, _ := listMembers(ctx, on)
+		c.Members, c.hasQuorum = list.Members, list.HasQuorum
 	}
 }
 
 // listMembers gives the list of an etcd that is not well together with the error.
-func listMembers(ctx context.Context, on *Host) ([]output.EtcdMember, error) {
+func listMembers(ctx context.Context, on *Host) (output.EtcdMemberList, error) {
 	list, _, err := remote.Ask[output.EtcdMemberList](ctx, on.session, remote.Command{Args: []string{"etcd", "member", "list"}})
-	return list.Members, err
+	return list, err
 }
 
 // kubeletMatters spares the usual run a question that takes longer than all the others.

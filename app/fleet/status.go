@@ -23,6 +23,9 @@ func (c *Cluster) Status(ctx context.Context, h *host.Host) output.ClusterStatus
 	if c.ViewErr != nil {
 		status.APIProblem = report.Redact(c.ViewErr.Error())
 	}
+	if c.Members != nil {
+		status.EtcdHasQuorum = new(c.hasQuorum)
+	}
 	pending := map[*Host][]string{}
 	if err := c.Refuse(); err != nil {
 		status.Refusal = report.Redact(err.Error())

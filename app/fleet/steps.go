@@ -247,11 +247,11 @@ func (r *run) drain(ctx context.Context, on *Host, say func(string)) error {
 func (r *run) removeMember(ctx context.Context, of *Host, onlyCheck bool) error {
 	planned, _ := r.member(of)
 	lead := r.currentLead()
-	members, err := listMembers(ctx, lead)
-	if len(members) == 0 {
+	list, err := listMembers(ctx, lead)
+	if len(list.Members) == 0 {
 		return blame(lead, err)
 	}
-	if !slices.ContainsFunc(members, func(member output.EtcdMember) bool { return member.ID == planned.ID }) {
+	if !slices.ContainsFunc(list.Members, func(member output.EtcdMember) bool { return member.ID == planned.ID }) {
 		return nil
 	}
 	return command(ctx, lead, remote.Command{Args: []string{"etcd", "member", "remove", planned.ID, "--yes"}, DryRun: onlyCheck})

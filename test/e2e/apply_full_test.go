@@ -115,6 +115,7 @@ func TestApplyReplacesADeadControlPlaneNode(t *testing.T) {
 	if own := nodes["node2"]; result.Code != 1 || own.Etcd == nil || own.Etcd.Healthy || own.FirstExpiry == nil || own.ControlPlaneVersion == "" || !own.DriftKnown || own.Drift != nil || len(own.Problems) == 0 {
 		t.Errorf("with no quorum: %s", result)
 	}
+	wantOutput(t, result, `"etcdHasQuorum": ?false`)
 }
 
 func TestApplyAdoptsAndUpgradesAKubeadmCluster(t *testing.T) {

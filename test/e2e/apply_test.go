@@ -131,6 +131,8 @@ func TestAFileMakesAndChangesACluster(t *testing.T) {
 	o.hosts[1] = `{ssh: admin@10.77.0.2, role: worker, name: gpu-1, taints: [{key: gpu, effect: NoSchedule}]}`
 	if nodes, result := o.status(); result.Code != 0 || len(nodes["gpu-1"].Drift) != 2 || nodes["node1"].Drift != nil || !nodes["node1"].Etcd.Healthy || nodes["node1"].FirstExpiry == nil {
 		t.Error(result)
+	} else {
+		wantOutput(t, result, `"etcdHasQuorum": ?true`)
 	}
 	wantUntouched(t, first, func() { o.apply(`\[gpu-1\] Reconfigured`, `\[gpu-1\] Set the labels and taints`) })
 	labtest.Eventually(t, time.Minute, "the Node to follow", func() error { return matchText(describe(), `^gpu-1 110 gpu /kept;`) })

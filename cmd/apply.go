@@ -66,15 +66,14 @@ func (c *cli) apply() *cobra.Command {
 			}
 		}
 		err := workflow.Run(cmd.Context(), h)
-		result := workflow.Result
-		if result.Hosts == nil {
-			return err
+		if result := workflow.Result; result.Hosts != nil {
+			result.Header, result.DryRun, result.Changes = output.SlipwayKind("ApplyResult"), c.dryRun, c.changes()
+			if err != nil {
+				result.Error = new(describeError(classify(cmd.Context(), err)))
+			}
+			err = cmp.Or(err, show(c, result, ""))
 		}
-		result.Header, result.DryRun, result.Changes = output.SlipwayKind("ApplyResult"), c.dryRun, c.changes()
-		if err != nil {
-			result.Error = new(describeError(classify(cmd.Context(), err)))
-		}
-		if err = cmp.Or(err, show(c, result, "")); err == nil && *reportDrift && workflow.Differs {
+		if err == nil && *reportDrift && workflow.Differs {
 			return drifted
 		}
 		return err

@@ -233,7 +233,9 @@ backup: {to: %q, every: 1m, keep: 2, recipients: [%s], s3: {endpoint: %q, creden
 
 	first, worker := blankHost(l, 5), blankHost(l, 6)
 	o.hosts = []string{entry(5, "control-plane"), entry(6, "worker")}
-	t.Log(o.Must(o.command("apply", "--yes", "--restore-from", s3Place, "--s3-credentials-file=/root/s3", "--identity=/root/key.txt")...))
+	restore := o.command("apply", "--restore-from", s3Place, "--s3-credentials-file=/root/s3", "--identity=/root/key.txt")
+	wantExit(t, o.Run(slices.Concat(restore, []string{"--dry-run", "--exit-code"})...), 2, "Would create the cluster, from its backup")
+	t.Log(o.Must(append(restore, "--yes")...))
 	o.wantSettled()
 	writer.Verify(first)
 	wantSuccess(t, first.Run("kubectl", "get", "secret", "early", "--output=go-template={{.data.value | base64decode}}"), plainMarker)

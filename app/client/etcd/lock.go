@@ -24,6 +24,8 @@ const (
 	lockKey = "/slipway/v1/restart-lock"
 	// lockLife is how long the lock outlives a holder that was killed.
 	lockLife = time.Minute
+	// askingPrefix begins the random part of a role whose maker may yet give way.
+	askingPrefix = "asking-"
 )
 
 // lock is held through lockKey with a lease. An etcd with an alarm grants neither, but still stores roles, so
@@ -38,6 +40,13 @@ type lock struct {
 	firstSeen map[string]time.Time
 }
 
+// claim is another node's claim to the lock. The zero claim is none.
+type claim struct {
+	holder string
+	// asking is true until that node has found itself alone, and so may restart.
+	asking bool
+}
+
 // Lock takes the cluster-wide right to restart control-plane components. It is kept in etcd itself,
 // since the API may be down. A holder of the same name is an earlier run on this node, and gives way.
 func (c *Client) Lock(ctx context.Context, h *host.Host, holder string, timeout time.Duration) (unlock func(), err error) {
@@ -46,14 +55,17 @@ func (c *Client) Lock(ctx context.Context, h *host.Host, holder string, timeout 
 	silent := wait.GracePeriod{Limit: c.timeout}
 	err = wait.For(ctx, h.Log, "this node's turn to restart", timeout, func(ctx context.Context) error {
 		other, err := l.try(ctx)
-		if err != nil || other == "" {
+		if err != nil || other.holder == "" {
 			// While etcd is away, a live holder cannot replace its role.
 			clear(l.firstSeen)
 			return silent.Check(err)
 		}
 		silent.Since = time.Time{}
-		announce.Do(func() { h.Log.Infof("Waiting while %s restarts its control plane", other) })
-		return fmt.Errorf("%s holds %s", other, lockKey)
+		if other.asking {
+			return fmt.Errorf("%s asks for %s too", other.holder, lockKey)
+		}
+		announce.Do(func() { h.Log.Infof("Waiting while %s restarts its control plane", other.holder) })
+		return fmt.Errorf("%s holds %s", other.holder, lockKey)
 	})
 	if err != nil {
 		return nil, err
@@ -68,20 +80,20 @@ func (c *Client) Lock(ctx context.Context, h *host.Host, holder string, timeout 
 	}, nil
 }
 
-// try returns the other holder, or "" once the lock is this one's.
-func (l *lock) try(ctx context.Context) (other string, err error) {
+// try returns the claim that is in the way, or none once the lock is this one's.
+func (l *lock) try(ctx context.Context) (other claim, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
-	if other, err = l.rival(ctx); other != "" || err != nil {
+	if other, err = l.rival(ctx); other.holder != "" || err != nil {
 		return other, err
 	}
 	if err = l.claimKey(ctx); errors.Is(err, rpctypes.ErrNoSpace) || errors.Is(err, rpctypes.ErrCorrupt) {
-		err = l.claimRole(ctx)
+		err = l.claimRole(ctx, askingPrefix)
 	}
 	if err == nil {
 		other, err = l.rival(ctx)
 	}
-	if other != "" || err != nil {
+	if other.holder != "" || err != nil {
 		l.release(ctx)
 		// Two that gave way to each other must not meet again.
 		time.Sleep(mathrand.N(200 * time.Millisecond))
@@ -103,8 +115,8 @@ func (l *lock) claimKey(ctx context.Context) error {
 	return err
 }
 
-func (l *lock) claimRole(ctx context.Context) error {
-	role := path.Join(lockKey, l.holder, rand.Text())
+func (l *lock) claimRole(ctx context.Context, prefix string) error {
+	role := path.Join(lockKey, l.holder, prefix+rand.Text())
 	_, err := l.RoleAdd(ctx, role)
 	if err == nil {
 		l.role = role
@@ -112,14 +124,14 @@ func (l *lock) claimRole(ctx context.Context) error {
 	return err
 }
 
-// rival names another holder with a claim. It removes this node's earlier claims, and the roles of holders that have died.
-func (l *lock) rival(ctx context.Context) (other string, err error) {
+// rival finds another node's claim, and prefers one that holds to one that asks. It removes this node's earlier claims, and the roles of holders that have died.
+func (l *lock) rival(ctx context.Context) (other claim, err error) {
 	switch key, err := l.Get(ctx, lockKey); {
 	case errors.Is(err, rpctypes.ErrCorrupt), err == nil && len(key.Kvs) == 0:
 	case err != nil:
-		return "", err
+		return claim{}, err
 	case string(key.Kvs[0].Value) != l.holder:
-		other = string(key.Kvs[0].Value)
+		other = claim{holder: string(key.Kvs[0].Value)}
 	case clientv3.LeaseID(key.Kvs[0].Lease) != l.lease:
 		_, _ = l.Revoke(ctx, clientv3.LeaseID(key.Kvs[0].Lease))
 	}
@@ -127,7 +139,7 @@ func (l *lock) rival(ctx context.Context) (other string, err error) {
 	if errors.Is(err, rpctypes.ErrPermissionDenied) {
 		return other, nil
 	} else if err != nil {
-		return "", err
+		return claim{}, err
 	}
 	for _, role := range list.Roles {
 		holder, isClaim := strings.CutPrefix(path.Dir(role), lockKey+"/")
@@ -138,8 +150,8 @@ func (l *lock) rival(ctx context.Context) (other string, err error) {
 		case !isClaim || role == l.role:
 		case holder == l.holder || time.Since(l.firstSeen[role]) > lockLife:
 			_, _ = l.RoleDelete(ctx, role)
-		default:
-			other = holder
+		case other.holder == "" || other.asking:
+			other = claim{holder: holder, asking: strings.HasPrefix(path.Base(role), askingPrefix)}
 		}
 	}
 	return other, nil
@@ -151,7 +163,7 @@ func (l *lock) renew(ctx context.Context) {
 	defer cancel()
 	if l.role == "" {
 		_, _ = l.KeepAliveOnce(ctx, l.lease)
-	} else if l.claimRole(ctx) == nil {
+	} else if l.claimRole(ctx, "") == nil {
 		_, _ = l.rival(ctx)
 	}
 }

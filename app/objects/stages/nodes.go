@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/api"
@@ -66,21 +64,6 @@ func Members(ctx context.Context, h *host.Host, client *cluster.Client) (members
 func kubeletOf(node *corev1.Node) string {
 	address, found := lo.Find(node.Status.Addresses, func(address corev1.NodeAddress) bool { return address.Type == corev1.NodeInternalIP })
 	return lo.Ternary(found, api.Endpoint{Host: address.Address, Port: node.Status.DaemonEndpoints.KubeletEndpoint.Port}.String(), "")
-}
-
-// CheckServersKnown fails if an API server serves that is no Node's, and so would never be waited for.
-func CheckServersKnown(ctx context.Context, h *host.Host, client *cluster.Client, members []Member) error {
-	servers := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: "kubernetes", Namespace: metav1.NamespaceDefault}}
-	if _, err := client.Get(ctx, h, servers); err != nil {
-		return err
-	}
-	known := lo.CountBy(members, func(member Member) bool { return member.ControlPlane })
-	if len(servers.Endpoints) <= known {
-		return nil
-	}
-	addresses := lo.FlatMap(servers.Endpoints, func(each discoveryv1.Endpoint, _ int) []string { return each.Addresses })
-	return report.Refused.WithFix(fmt.Errorf("API servers run at %s, but the cluster has only %d control-plane Nodes", strings.Join(addresses, ", "), known),
-		"restart the kubelet of the one whose Node is missing, or reset that machine; one that has just stopped is listed for another 25 seconds")
 }
 
 // Behind returns the nodes that the open stage concerns, and that have not reached it.

@@ -2,7 +2,6 @@ package restore
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +17,6 @@ import (
 
 	"slipway/api"
 	"slipway/app/base/host"
-	"slipway/app/base/report"
 	"slipway/app/base/wait"
 	"slipway/app/client/cluster"
 	"slipway/app/client/etcd"
@@ -28,7 +26,6 @@ import (
 	"slipway/app/machine/kubelet"
 	"slipway/app/machine/manifest"
 	"slipway/app/machine/pki"
-	"slipway/app/node"
 	"slipway/app/saved/backup"
 	"slipway/phases"
 )
@@ -189,8 +186,11 @@ func (s *Restore) awaitHeartbeat(ctx context.Context, h *host.Host) error {
 		if _, err := client.Get(ctx, h, lease); err != nil {
 			return wait.Fatal(err)
 		}
+		if err := s.checkEtcdHasRoom(ctx, h); err != nil {
+			return wait.Fatal(err)
+		}
 		if renewed := lease.Spec.RenewTime; renewed == nil || renewed.Time.Before(s.Started) {
-			return cmp.Or(wait.Fatal(s.checkEtcdHasRoom(ctx, h)), errors.New("it has not renewed its Lease"))
+			return errors.New("it has not renewed its Lease")
 		}
 		return nil
 	})
@@ -204,15 +204,6 @@ func (s *Restore) releaseOtherNodes(ctx context.Context, h *host.Host) error {
 // endpointFix is for calls that are made once this node's API server is healthy.
 func (s *Restore) endpointFix() string {
 	return fmt.Sprintf("this node's API server is up; make the cluster's endpoint %s lead to %s, and run this again", s.Node.ClusterEndpoint(), s.Node.LocalEndpoint())
-}
-
-// checkEtcdHasRoom names the cause if the restored data fills etcd's quota.
-func (s *Restore) checkEtcdHasRoom(ctx context.Context, h *host.Host) error {
-	if members, _ := node.Observe(ctx, h, s.Node, nil).Members(); !members.Full() {
-		return nil
-	}
-	return report.WithFix(errors.New("the restored etcd is full, and takes no writes"),
-		"raise quota-backend-bytes in etcd.local.extraArgs with `slipway reconfigure --config FILE`, then run this again")
 }
 
 func (s *Restore) place(ctx context.Context, h *host.Host, file backup.File) error {

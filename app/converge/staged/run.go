@@ -231,7 +231,10 @@ func (r *Run) checkMayBegin(ctx context.Context, h *host.Host, job *stages.Job) 
 		}
 	}
 	etcdMembers, err := node.Observe(ctx, h, r.Node, nil).Members()
-	return cmp.Or(err, etcdMembers.Unhealthy(), stages.CheckServersKnown(ctx, h, r.Client, members))
+	if err := cmp.Or(err, etcdMembers.Unhealthy()); err != nil {
+		return err
+	}
+	return stages.CheckServersKnown(ctx, h, r.Client, members)
 }
 
 // store writes the job, and takes up whatever the cluster then holds.

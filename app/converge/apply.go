@@ -213,5 +213,5 @@ func Await(ctx context.Context, h *host.Host, node *api.Node, since time.Time, c
 
 func healthy(ctx context.Context, h *host.Host, component release.Component) bool {
 	probe, err := health.For(h, component)
-	return err == nil && probe.Check(ctx) == nil
+	return err == nil && probe.Serves(ctx, h.Log)
 }

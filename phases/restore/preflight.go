@@ -142,7 +142,7 @@ func (s *Restore) checkEndpointSilent(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("in the backup, %w", err)
 	}
-	if endpoint := s.Node.ClusterEndpoint().URL(); health.ClusterServes(ctx, endpoint, pki.Pool(authorities)) {
+	if endpoint := s.Node.ClusterEndpoint().URL(); health.ClusterServes(ctx, s.view.Log, endpoint, pki.Pool(authorities)) {
 		return report.Refused.WithFix(fmt.Errorf("the backup's cluster still answers at %s, and a restore would start a second one beside it", endpoint),
 			"add this machine to it with `slipway join --control-plane`; to continue here and lose the writes that only it has, first switch off its control-plane nodes")
 	}

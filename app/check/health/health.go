@@ -17,6 +17,7 @@ import (
 
 	"slipway/api/release"
 	"slipway/app/base/host"
+	"slipway/app/base/report"
 	"slipway/app/base/wait"
 	"slipway/app/base/web"
 	"slipway/app/machine/kubeconfig"
@@ -28,6 +29,9 @@ import (
 const (
 	probeTimeout = 3 * time.Second
 	maxAnswer    = 16 << 10
+	// recoveryTime outlasts what a change of etcd's leader does to a healthy API server: its check of etcd
+	// fails, which can take two seconds, and it repeats that result for another second.
+	recoveryTime = 4 * time.Second
 )
 
 // AwaitKubelet waits until the kubelet says that it is healthy.
@@ -54,13 +58,28 @@ func Await(ctx context.Context, h *host.Host, components []release.Component, ti
 	return group.Wait()
 }
 
-// ClusterServes reports whether an API server with a certificate from trusted answers at server, and does not call itself unready.
+// ClusterServes reports whether an API server with a certificate from trusted answers at server, and does not stay unready.
 // It takes no credentials, so one that has expired cannot make a live cluster look dead.
-func ClusterServes(ctx context.Context, server string, trusted *x509.CertPool) bool {
+func ClusterServes(ctx context.Context, log *report.Log, server string, trusted *x509.CertPool) bool {
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: trusted}, DisableKeepAlives: true}}
-	_, err := web.Get(ctx, client, server+"/readyz", "", probeTimeout, 0)
-	status, answered := errors.AsType[web.Status](err)
-	return err == nil || answered && status < http.StatusInternalServerError
+	return passesSoon(ctx, log, server, func(ctx context.Context) error {
+		_, err := web.Get(ctx, client, server+"/readyz", "", probeTimeout, 0)
+		if status, answered := errors.AsType[web.Status](err); answered && status < http.StatusInternalServerError {
+			return nil
+		}
+		return err
+	})
+}
+
+// passesSoon repeats a check for a few seconds if the server is unready or slow, and not if nothing listens.
+func passesSoon(ctx context.Context, log *report.Log, server string, check func(context.Context) error) bool {
+	return wait.For(ctx, log, server, recoveryTime, func(ctx context.Context) error {
+		err := check(ctx)
+		if _, answered := errors.AsType[web.Status](err); answered || errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		return wait.Fatal(err)
+	}) == nil
 }
 
 // Probe is a health endpoint. Its URL is empty for a pod that has no HTTP probe.
@@ -102,6 +121,12 @@ func (p *Probe) Check(ctx context.Context) error {
 		return fmt.Errorf("%w; failing: %s", err, strings.Join(failing, ", "))
 	}
 	return err
+}
+
+// Serves is for a decision that is only safe if the component has no clients, which one failed Check does not show.
+func (p *Probe) Serves(ctx context.Context, log *report.Log) bool {
+	defer p.client.CloseIdleConnections()
+	return passesSoon(ctx, log, p.URL, p.Check)
 }
 
 func await(ctx context.Context, h *host.Host, name string, probe *Probe, timeout time.Duration) error {

@@ -48,7 +48,7 @@ func Drains(ctx context.Context, h *host.Host) bool {
 
 func isReady(ctx context.Context, h *host.Host) bool {
 	probe, err := health.For(h, release.APIServer)
-	return err == nil && (probe.URL == "" || probe.Check(ctx) == nil)
+	return err == nil && (probe.URL == "" || probe.Serves(ctx, h.Log))
 }
 
 // isAlone is false if it cannot be told. It counts Nodes, since a server that has just restarted may not be back in the Service yet.
